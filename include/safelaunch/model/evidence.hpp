@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/diagnosis.hpp"
+#include "safelaunch/model/exit.hpp"
+#include "safelaunch/model/probe_record.hpp"
+#include "safelaunch/model/workload.hpp"
+#include "safelaunch/util/units.hpp"
+
+namespace safelaunch::model {
+
+/// One rank, or the one process of a wrapped command. Times count from the start of the attempt.
+struct RankEvidence {
+  /// The global rank. A wrapped command has none; the ranks that it starts are listed beside it.
+  std::optional<int> rank;
+  int local_rank = 0;
+  std::string host;
+  int pid = 0;
+  /// The GPU that this rank is expected to use, as CUDA_VISIBLE_DEVICES would name it.
+  std::string gpu;
+  /// Absent while it runs, and for a rank that is not our child.
+  std::optional<Exit> exit;
+  std::optional<util::Seconds> ended;
+  /// When we first signalled it to stop, if it was still there. It may have been failing already.
+  std::optional<util::Seconds> stopped_by_us;
+  /// It outlasted the shutdown timeout, or a second Ctrl-C came, and we sent SIGKILL.
+  bool killed_by_us = false;
+  /// The most that it, or a child that it waited for, held in RAM.
+  uint64_t peak_memory_bytes = 0;
+  /// The end of its stderr, or of its stdout where stderr is empty.
+  std::vector<Quote> last_lines;
+  /// "Type: text" from its TORCHELASTIC_ERROR_FILE.
+  std::string recorded_error;
+  std::optional<ProbeRecord> probe;
+};
+
+/// A failure of the launcher's own, such as a store port that is taken.
+struct LaunchFailure {
+  Cause cause = Cause::unknown;
+  std::string message;
+  std::string advice;
+};
+
+/// All that is known about one attempt.
+struct Evidence {
+  Workload workload;
+  /// The first rank's environment. It may hold secrets: store only what a diagnosis reads.
+  Environment environment;
+  bool wrapped = false;
+  std::optional<int> world_size;
+  std::vector<RankEvidence> ranks;
+  /// The signal from outside that stopped the job before any rank had failed.
+  std::optional<int> stop_signal;
+  std::optional<LaunchFailure> launch_failure;
+};
+
+}  // namespace safelaunch::model

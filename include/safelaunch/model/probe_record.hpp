@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "safelaunch/util/units.hpp"
+
+namespace safelaunch::model {
+
+struct Frame {
+  std::string file;
+  int line = 0;
+  std::string function;
+
+  bool operator==(const Frame&) const = default;
+};
+
+/// Outermost call first, as in a traceback.
+using Stack = std::vector<Frame>;
+
+/// An exception that a Python worker did not get over, or was handling as it left.
+struct RaisedException {
+  enum class Seen {
+    uncaught,  ///< it ended the main thread
+    thread,    ///< it ended another thread; the process may have lived on
+    teardown,  ///< it was in flight or being handled in destroy_process_group() or barrier()
+    exit,      ///< it was being handled when the script called sys.exit() or os._exit()
+  };
+
+  /// With its module unless it is built in: "ValueError", "torch.OutOfMemoryError".
+  std::string type;
+  std::string message;
+  Stack stack;
+  /// "Type: message" of each exception that led to this one, nearest first.
+  std::vector<std::string> chain;
+  /// Where it was first seen. The same exception seen again later only sets `fatal`.
+  Seen seen = Seen::uncaught;
+  /// Whether it went on to end the main thread, or the script exited while handling it.
+  bool fatal = false;
+  util::Seconds time{};
+};
+
+/// The state of a Python worker at SIGSEGV, SIGABRT, SIGBUS, SIGILL or SIGFPE.
+struct Crash {
+  int signal = 0;
+  /// The crashing thread's, or the main thread's where the crashing one ran no Python.
+  Stack stack;
+  /// The shared object that it crashed in; empty where that could not be found out.
+  std::string library;
+  util::Seconds time{};
+};
+
+/// What the probe told us from inside one rank. Times count from the start of the attempt.
+struct ProbeRecord {
+  /// Under the keys "python", "torch", "cuda" and "nccl", as far as known.
+  std::map<std::string, std::string> versions;
+  /// The worker's own sys.argv.
+  std::vector<std::string> argv;
+  /// The default process group's backend, once it has formed.
+  std::string backend;
+  std::optional<util::Seconds> entered_rendezvous;
+  std::optional<util::Seconds> joined_group;
+  /// When it called destroy_process_group() on the default group.
+  std::optional<util::Seconds> left_group;
+  /// When the interpreter began to shut down.
+  std::optional<util::Seconds> exiting;
+  /// Oldest first.
+  std::vector<RaisedException> exceptions;
+  std::optional<Crash> crash;
+};
+
+}  // namespace safelaunch::model

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/diagnosis.hpp"
+#include "safelaunch/model/evidence.hpp"
+
+namespace safelaunch::model {
+
+enum class Outcome { running, succeeded, recovered, failed, interrupted };
+
+struct AttemptRecord {
+  Evidence evidence;
+  std::optional<Diagnosis> diagnosis;
+};
+
+/// What report.json holds.
+struct Report {
+  Outcome outcome = Outcome::running;
+  std::string run_id;
+  /// Seconds since 1970.
+  double started_at = 0;
+  std::optional<int> exit_status;
+  std::optional<Diagnosis> diagnosis;
+  std::vector<AttemptRecord> attempts;
+};
+
+}  // namespace safelaunch::model

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "safelaunch/model/report.hpp"
+
+namespace safelaunch::report {
+
+/// report.json, as docs/report.schema.json describes it.
+std::string report_json(const model::Report& report);
+
+/// An object with the report's `format` and `diagnosis` alone.
+std::string diagnosis_json(const std::optional<model::Diagnosis>& diagnosis);
+
+}  // namespace safelaunch::report

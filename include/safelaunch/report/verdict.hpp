@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/diagnosis.hpp"
+
+namespace safelaunch::report {
+
+/// A closing row of the verdict, such as "Report  safelaunch-runs/x/report.json".
+struct Pointer {
+  std::string label;
+  std::string target;
+};
+
+/// The diagnosis for a terminal. Workers' text cannot steer the terminal through it.
+std::string render_verdict(const model::Diagnosis& diagnosis, const std::vector<Pointer>& pointers,
+                           bool colour);
+
+}  // namespace safelaunch::report

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace safelaunch::util {
+
+/// A text file compiled into the program by cmake/Embed.cmake.
+struct EmbeddedFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+}  // namespace safelaunch::util

@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+get_property(rooms GLOBAL PROPERTY SAFELAUNCH_ROOMS)
+add_executable(safelaunch ${sources})
+target_compile_definitions(safelaunch PRIVATE SAFELAUNCH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(safelaunch PRIVATE ${rooms} CLI11::CLI11)
+install(TARGETS safelaunch)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// Each command takes the arguments after its name and returns the exit status. A util::UsageError that
+// it throws is printed as one line, with status 2.
+namespace safelaunch::launcher {
+
+using Arguments = std::vector<std::string>;
+
+int launch_command(const Arguments& arguments);
+
+}  // namespace safelaunch::launcher

@@ -1,0 +1,93 @@
+#include "safelaunch/report/json.hpp"
+
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace safelaunch::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int report_format = 1;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json or_null(const std::optional<util::Seconds>& time) {
+  return time ? Json(std::round(time->count() * 1000) / 1000) : Json();
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json json_of(const std::optional<model::Diagnosis>& diagnosis) {
+  if (!diagnosis) return {};
+  Json evidence = Json::array();
+  for (const auto& quote : diagnosis->evidence) {
+    evidence.push_back({{"source", quote.source},
+                        {"line", quote.line == 0 ? Json() : Json(quote.line)},
+                        {"text", quote.text}});
+  }
+  return {{"cause", name_of(diagnosis->cause)},
+          {"rank", or_null(diagnosis->rank)},
+          {"host", or_null(diagnosis->host)},
+          {"phase", name_of(diagnosis->phase)},
+          {"confidence", name_of(diagnosis->confidence)},
+          {"summary", diagnosis->summary},
+          {"evidence", evidence},
+          {"details", diagnosis->details},
+          {"advice", diagnosis->advice},
+          {"culprits", diagnosis->culprits},
+          {"victims", diagnosis->victims}};
+}
+
+Json json_of(const model::RankEvidence& rank) {
+  const bool signalled = rank.exit && rank.exit->signal != 0;
+  return {{"rank", or_null(rank.rank)},
+          {"local_rank", rank.local_rank},
+          {"host", rank.host},
+          {"pid", rank.pid == 0 ? Json() : Json(rank.pid)},
+          {"gpu", or_null(rank.gpu)},
+          {"exit_code", rank.exit && !signalled ? Json(rank.exit->code) : Json()},
+          {"signal", signalled ? Json(model::signal_name(rank.exit->signal)) : Json()},
+          {"core_dumped", rank.exit && rank.exit->core_dumped},
+          {"stopped_by_launcher", rank.stopped_by_us.has_value()},
+          {"killed_by_launcher", rank.killed_by_us},
+          {"ended_after_seconds", or_null(rank.ended)},
+          {"peak_memory_bytes", rank.peak_memory_bytes == 0 ? Json() : Json(rank.peak_memory_bytes)},
+          {"versions", rank.probe ? Json(rank.probe->versions) : Json::object()}};
+}
+
+Json json_of(const model::AttemptRecord& attempt) {
+  Json ranks = Json::array();
+  for (const auto& rank : attempt.evidence.ranks) ranks.push_back(json_of(rank));
+  return {{"changes", Json::array()}, {"diagnosis", json_of(attempt.diagnosis)}, {"ranks", ranks}};
+}
+
+std::string dump(const Json& json) {
+  // Workers' text need not be valid UTF-8.
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+std::string report_json(const model::Report& report) {
+  constexpr std::array outcomes = {"running", "succeeded", "recovered", "failed", "interrupted"};
+  Json attempts = Json::array();
+  for (const auto& attempt : report.attempts) attempts.push_back(json_of(attempt));
+  return dump({{"format", report_format},
+               {"outcome", outcomes.at(static_cast<size_t>(report.outcome))},
+               {"exit_status", or_null(report.exit_status)},
+               {"run_id", report.run_id},
+               {"started_at", report.started_at},
+               {"diagnosis", json_of(report.diagnosis)},
+               {"attempts", attempts}});
+}
+
+std::string diagnosis_json(const std::optional<model::Diagnosis>& diagnosis) {
+  return dump({{"format", report_format}, {"diagnosis", json_of(diagnosis)}});
+}
+
+}  // namespace safelaunch::report

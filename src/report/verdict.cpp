@@ -1,0 +1,58 @@
+#include "safelaunch/report/verdict.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::report {
+namespace {
+
+// With these, a verdict fits a terminal of 24 rows.
+constexpr size_t most_quotes = 6;
+constexpr size_t longest_quote = 300;
+// Advice can hold a command to copy, which is useless if cut.
+constexpr size_t longest_sentence = 8192;
+
+std::string whereabouts(const model::Diagnosis& diagnosis) {
+  std::vector<std::string> parts;
+  if (!diagnosis.host.empty()) parts.push_back(diagnosis.host);
+  if (!diagnosis.gpu.empty()) parts.push_back(diagnosis.gpu);
+  if (diagnosis.time) parts.push_back(util::format_duration(*diagnosis.time) + " after the start");
+  return parts.empty() ? "" : " (" + util::printable(util::join(parts, ", ")) + ")";
+}
+
+std::string indented(std::string_view text, size_t limit) {
+  return "  " + util::printable(text, limit) + "\n";
+}
+
+}  // namespace
+
+std::string render_verdict(const model::Diagnosis& diagnosis, const std::vector<Pointer>& pointers,
+                           bool colour) {
+  std::string title = "safelaunch: " + util::printable(diagnosis.headline);
+  if (colour) title = "\x1b[1;31m" + title + "\x1b[0m";
+
+  std::string account;
+  for (size_t i = 0; i < std::min(diagnosis.evidence.size(), most_quotes); ++i) {
+    account += indented(diagnosis.evidence[i].text, longest_quote);
+  }
+  for (const auto& detail : diagnosis.details) account += indented(detail, longest_sentence);
+
+  std::string advice;
+  for (const auto& line : diagnosis.advice) advice += indented(line, longest_sentence);
+
+  std::string closing;
+  for (const auto& [label, target] : pointers) {
+    closing += indented(fmt::format("{:<7} {}", label, target), longest_sentence);
+  }
+
+  std::string verdict = title + whereabouts(diagnosis) + "\n";
+  for (const auto* paragraph : {&account, &advice, &closing}) {
+    if (!paragraph->empty()) verdict += "\n" + *paragraph;
+  }
+  return verdict;
+}
+
+}  // namespace safelaunch::report

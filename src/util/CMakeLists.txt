@@ -1,0 +1,1 @@
+safelaunch_room(util LIBRARIES fmt::fmt)

@@ -1,0 +1,163 @@
+#include "safelaunch/util/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+
+namespace safelaunch::util {
+namespace {
+
+/// The length of the terminal escape sequence that `text` starts with.
+size_t escape_length(std::string_view text) {
+  if (text.size() < 2) return 1;
+  if (text[1] == '[') {
+    size_t end = 2;
+    while (end < text.size() && text[end] >= 0x20 && text[end] < 0x40) ++end;
+    return std::min(end + 1, text.size());
+  }
+  if (text[1] == ']') {
+    const size_t end = text.find_first_of("\a\x1b", 2);
+    if (end == std::string_view::npos) return 2;
+    return text[end] == '\a' ? end + 1 : end;
+  }
+  return text[1] >= 0x30 && text[1] < 0x7f ? 2 : 1;
+}
+
+struct CodePoint {
+  char32_t value;
+  size_t length;
+};
+
+std::optional<CodePoint> decode_utf8(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return CodePoint{lead, 1};
+  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return std::nullopt;
+  char32_t value = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if ((byte & 0xc0U) != 0x80) return std::nullopt;
+    value = value << 6U | (byte & 0x3fU);
+  }
+  const char32_t smallest = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80;
+  if (value < smallest || value > 0x10ffff || (value >= 0xd800 && value <= 0xdfff)) return std::nullopt;
+  return CodePoint{value, length};
+}
+
+bool steers_terminal(char32_t c) {
+  return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == to[j - 1] ? 0 : 1)});
+      diagonal = row[j];
+      row[j] = best;
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view space = " \t\r\n";
+  const size_t first = text.find_first_not_of(space);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(space) - first + 1);
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  if (text.empty()) return pieces;
+  for (size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+    pieces.emplace_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  pieces.emplace_back(text);
+  return pieces;
+}
+
+std::string join(const std::vector<std::string>& pieces, std::string_view separator) {
+  std::string joined;
+  for (const auto& piece : pieces) {
+    if (&piece != &pieces.front()) joined += separator;
+    joined += piece;
+  }
+  return joined;
+}
+
+std::string printable(std::string_view text, size_t limit) {
+  std::string result;
+  while (!text.empty()) {
+    if (result.size() >= limit) return result + "...";
+    if (text[0] == '\x1b') {
+      text.remove_prefix(escape_length(text));
+      continue;
+    }
+    const auto point = decode_utf8(text);
+    if (!point) {
+      result += "\xef\xbf\xbd";
+    } else if (!steers_terminal(point->value)) {
+      result += text.substr(0, point->length);
+    } else if (point->value == '\t' || ((point->value == '\n' || point->value == '\r') && text.size() > 1)) {
+      result += ' ';
+    }
+    text.remove_prefix(point ? point->length : 1);
+  }
+  return result;
+}
+
+std::string shell_quote(std::string_view word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("@%+=:,./-_").find(static_cast<char>(c)) != std::string::npos;
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
+  return "'" + (word.empty() ? "" : join(split(word, '\''), "'\\''")) + "'";
+}
+
+std::string shell_join(const std::vector<std::string>& words) {
+  std::vector<std::string> quoted;
+  quoted.reserve(words.size());
+  for (const auto& word : words) quoted.push_back(shell_quote(word));
+  return join(quoted, " ");
+}
+
+std::string format_ranges(std::vector<int> numbers) {
+  std::sort(numbers.begin(), numbers.end());
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  std::vector<std::string> parts;
+  for (size_t first = 0; first < numbers.size();) {
+    size_t last = first;
+    while (last + 1 < numbers.size() && numbers[last + 1] - 1 == numbers[last]) ++last;
+    if (last - first < 2) last = first;
+    parts.push_back(last == first ? std::to_string(numbers[first])
+                                  : fmt::format("{}-{}", numbers[first], numbers[last]));
+    first = last + 1;
+  }
+  if (parts.size() < 2) return join(parts, "");
+  const std::string final_part = parts.back();
+  parts.pop_back();
+  return join(parts, ", ") + " and " + final_part;
+}
+
+std::optional<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates) {
+  std::optional<std::string> best;
+  size_t best_distance = std::max<size_t>(2, word.size() / 3) + 1;
+  for (const auto& candidate : candidates) {
+    if (const size_t distance = edit_distance(word, candidate); distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+}  // namespace safelaunch::util

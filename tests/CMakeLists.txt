@@ -1,0 +1,20 @@
+include(GoogleTest)
+
+# tests/unit/ROOM/ becomes the program unit_ROOM.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
+foreach(room IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${room}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(unit_${room} ${sources})
+  set_target_properties(unit_${room} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  # Optimising test code costs more time than it saves.
+  target_compile_options(unit_${room} PRIVATE -O0)
+  target_compile_definitions(unit_${room} PRIVATE SAFELAUNCH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(unit_${room} PRIVATE safelaunch_${room} GTest::gmock GTest::gtest_main rapidcheck)
+  # A room's tests may need more: they say so in a file of their own.
+  include(unit/${room}/extra.cmake OPTIONAL)
+  gtest_discover_tests(unit_${room} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endforeach()
