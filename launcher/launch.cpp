@@ -1,8 +1,38 @@
+#include <unistd.h>
+
+#include "command_line.hpp"
 #include "commands.hpp"
-#include "safelaunch/util/error.hpp"
+#include "safelaunch/process/environment.hpp"
+#include "safelaunch/process/guardian.hpp"
+#include "safelaunch/supervisor/job.hpp"
+#include "safelaunch/supervisor/site.hpp"
+#include "safelaunch/util/file.hpp"
+#include "safelaunch/util/text.hpp"
 
 namespace safelaunch::launcher {
+namespace {
 
-int launch_command(const Arguments& /*arguments*/) { throw util::UsageError("launching is not built yet"); }
+int print_and_succeed(std::string_view text) { return util::write_all(STDOUT_FILENO, text) ? 1 : 0; }
+
+}  // namespace
+
+int launch_command(const Arguments& arguments) {
+  const auto environment = process::current_environment();
+  const auto request = read_command_line(arguments, environment);
+  if (const auto* printout = std::get_if<Printout>(&request)) return print_and_succeed(printout->text);
+
+  const auto& options = std::get<plan::Options>(request);
+  const auto site = supervisor::survey_site(options, environment);
+  const auto preview = supervisor::preview_plan(options, site);
+  supervisor::check_runnable(options, preview, site);
+  for (const auto& notice : options.notices) {
+    util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");
+  }
+  if (options.dry_run) return print_and_succeed(plan::describe(preview));
+
+  return process::run_guarded(options.stop_signals, [&](process::Lifeline lifeline) {
+    return supervisor::run_job(options, site, std::move(lifeline));
+  });
+}
 
 }  // namespace safelaunch::launcher

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import jsonschema
 import psutil
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = str(Path(os.environ.get("SAFELAUNCH_TEST_BINARY", ROOT / "build/bin/safelaunch")).resolve())
 # Only a broken product waits this long, so it can be generous to a loaded machine.
-PATIENCE = 300
+PATIENCE = float(os.environ.get("SAFELAUNCH_TEST_PATIENCE", 300))
 
 
 def clean_environment(**extra):
@@ -105,3 +106,11 @@ class Sandbox:
             for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
                 with contextlib.suppress(OSError):
                     stream.close()
+
+
+def _can_unshare():
+    command = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "true"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+needs_namespaces = pytest.mark.skipif(not _can_unshare(), reason="this user cannot make namespaces")

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "safelaunch/model/exit.hpp"
+#include "safelaunch/util/units.hpp"
+
+// The life of one attempt, as a pure function from an event to commands. "Helpers" are the job's other
+// processes: whatever the ones that we started have started in turn.
+namespace safelaunch::attempt {
+
+struct Timeouts {
+  /// After a failure, for ranks that fail with it to end by themselves.
+  util::Seconds settle{0.1};
+  /// From a stop signal to SIGKILL, and from success to stopping the helpers.
+  util::Seconds shutdown{30};
+  /// From SIGTERM to SIGKILL for helpers that have used up their time after a success.
+  util::Seconds helper_grace{2};
+  /// From SIGKILL to giving up on a process.
+  util::Seconds kill{10};
+};
+
+enum class Stage { running, settling, stopping, lingering, killing, over };
+
+struct ProcessState {
+  std::optional<model::Exit> exit;
+  std::optional<util::Seconds> ended;
+  std::optional<util::Seconds> stopped_by_us;
+  bool killed_by_us = false;
+};
+
+struct State {
+  Timeouts timeouts;
+  std::vector<ProcessState> processes;
+  Stage stage = Stage::running;
+  /// The first signal from outside. No attempt follows one.
+  std::optional<int> outside_signal;
+  /// That signal, and no failure, is why the attempt ended.
+  bool interrupted = false;
+  /// A process failed by itself, or we aborted the attempt.
+  bool failed = false;
+  /// Something outlived SIGKILL.
+  bool survivors = false;
+};
+
+struct ProcessEnded {
+  size_t index = 0;
+  model::Exit exit;
+};
+/// Follows each round of reaping.
+struct Reaped {
+  bool anything_left = false;
+};
+struct StopSignal {
+  int signal = 0;
+};
+/// Our own decision to end the attempt: a hang, or a rank that could not be started.
+struct Abort {};
+struct DeadlinePassed {};
+using Event = std::variant<ProcessEnded, Reaped, StopSignal, Abort, DeadlinePassed>;
+
+struct SignalWorkers {
+  int signal = 0;
+  bool operator==(const SignalWorkers&) const = default;
+};
+/// SIGTERM for each orphaned helper that has not been told to stop yet.
+struct StopHelpers {
+  bool operator==(const StopHelpers&) const = default;
+};
+struct KillEverything {
+  bool operator==(const KillEverything&) const = default;
+};
+/// Replaces the deadline before it.
+struct SetDeadline {
+  util::Seconds after{};
+  bool operator==(const SetDeadline&) const = default;
+};
+using Command = std::variant<SignalWorkers, StopHelpers, KillEverything, SetDeadline>;
+
+std::vector<Command> step(State& state, const Event& event, util::Seconds now);
+
+}  // namespace safelaunch::attempt

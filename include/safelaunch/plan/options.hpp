@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/plan.hpp"
+#include "safelaunch/util/units.hpp"
+
+namespace safelaunch::plan {
+
+constexpr int most_ranks_per_node = 4096;
+
+/// How the words after the options are run.
+enum class Form {
+  script,    ///< under Python
+  module,    ///< -m
+  run_path,  ///< --run-path
+  program,   ///< --no-python
+  command,   ///< after `--`
+};
+
+enum class Pin { job, rank, none };
+
+/// The value of --redirects or --tee: 1 is stdout and 2 is stderr, for all ranks or rank by rank.
+struct StreamChoice {
+  unsigned all = 0;
+  std::map<int, unsigned> by_rank;
+
+  [[nodiscard]] bool has(int local_rank, model::Stream stream) const {
+    const auto found = by_rank.find(local_rank);
+    return ((found == by_rank.end() ? all : found->second) & (1U << model::index_of(stream))) != 0;
+  }
+};
+
+/// Where the workers meet.
+struct Rendezvous {
+  std::string address = "localhost";
+  /// 0 takes a free one.
+  uint16_t port = 0;
+  /// Empty takes a random one.
+  std::string run_id;
+};
+
+/// A launch as the user asked for it, with flags and variables merged and checked.
+struct Options {
+  std::vector<std::string> command;
+  Form form = Form::script;
+  bool wrap = false;
+  /// A number, "gpu", "xpu", "cpu" or "auto".
+  std::string nproc = "1";
+  Rendezvous rendezvous;
+  std::string role = "default";
+
+  std::string gpus;
+  Pin pin = Pin::job;
+  int gpus_per_rank = 1;
+  std::string numa_binding;
+
+  std::string run_dir;
+  std::string log_dir;
+  StreamChoice redirects;
+  StreamChoice tee;
+  std::string prefix_template;
+  /// Empty shows all.
+  std::set<int> ranks_shown;
+  std::array<std::vector<std::string>, 2> duplicate_filters;
+
+  std::optional<int> max_restarts;
+  util::Seconds monitor_interval{0.1};
+  util::Seconds shutdown_timeout{30};
+  std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+  /// What `signals_to_handle` names.
+  std::set<int> stop_signals;
+
+  bool probe = true;
+  bool dry_run = false;
+
+  /// One line for each setting that was given and cannot apply.
+  std::vector<std::string> notices;
+};
+
+}  // namespace safelaunch::plan

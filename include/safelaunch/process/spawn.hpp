@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/workload.hpp"
+#include "safelaunch/process/guardian.hpp"
+
+namespace safelaunch::process {
+
+struct SpawnRequest {
+  std::vector<std::string> argv;
+  model::Environment environment;
+  /// Its stdout and stderr. It shares our stdin.
+  std::array<int, 2> output{};
+};
+
+/// Starts a process in a session of its own, and returns its id. reap_children() collects it, and must be
+/// called once after a spawn, which can swallow a SIGCHLD. Throws std::system_error.
+int spawn(const SpawnRequest& request, const Inheritance& inheritance);
+
+}  // namespace safelaunch::process

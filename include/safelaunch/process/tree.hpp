@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/exit.hpp"
+
+// The processes below this one: reading them from /proc, and reaping them.
+namespace safelaunch::process {
+
+struct ProcessInfo {
+  int pid = 0;
+  int parent = 0;
+  int group = 0;
+  int session = 0;
+  /// As ps shows it: R, S, D, T, t or Z.
+  char state = '?';
+  std::string name;
+  /// In clock ticks since boot.
+  uint64_t started = 0;
+  /// Its own, and that of the children it has waited for.
+  double cpu_seconds = 0;
+  uint64_t resident_bytes = 0;
+};
+
+std::optional<ProcessInfo> inspect(int pid);
+
+/// Parents come before their children. Empty where /proc belongs to another PID namespace.
+std::vector<ProcessInfo> descendants_of(int pid);
+
+enum class Disposition { standard, ignored, handled };
+Disposition disposition(int pid, int signal);
+
+void kill_descendants();
+
+struct EndedChild {
+  int pid = 0;
+  model::Exit exit;
+  uint64_t peak_memory_bytes = 0;
+};
+
+struct Reaping {
+  std::vector<EndedChild> ended;
+  bool children_left = false;
+};
+
+/// Collects every child that has ended, without waiting.
+Reaping reap_children();
+
+}  // namespace safelaunch::process

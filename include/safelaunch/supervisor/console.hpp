@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "safelaunch/attempt/line_merger.hpp"
+#include "safelaunch/model/plan.hpp"
+#include "safelaunch/process/loop.hpp"
+#include "safelaunch/process/writer.hpp"
+
+namespace safelaunch::supervisor {
+
+/// Our stdout and stderr, shared between the workers and our own lines.
+class Console {
+ public:
+  struct Source {
+    model::Stream stream = model::Stream::out;
+    size_t id = 0;
+  };
+
+  explicit Console(process::Loop& loop);
+
+  Source add_source(model::Stream stream, std::string prefix);
+  void write(Source source, std::string_view bytes);
+  void close(Source source);
+  /// The source should not be read for now.
+  [[nodiscard]] bool congested(Source source) const;
+  /// Writes out what waits, and forgets the sources.
+  void end_sources();
+  /// Called on the loop when congestion may have ended.
+  void on_progress(std::function<void()> listener) { on_progress_ = std::move(listener); }
+
+  /// One line of our own on stderr, behind "safelaunch: ".
+  void say(std::string_view message);
+  /// The same, the first time for each topic.
+  void warn_once(const std::string& topic, std::string_view message);
+  /// Whole lines on stderr, as they are.
+  void print(std::string_view lines);
+
+  [[nodiscard]] bool is_terminal(model::Stream stream) const { return outlet(stream).terminal; }
+  [[nodiscard]] bool wants_colour() const;
+  [[nodiscard]] const process::Writer& writer(model::Stream stream) const { return outlet(stream).writer; }
+
+ private:
+  struct Outlet {
+    bool terminal;
+    attempt::LineMerger merger;
+    process::Writer writer;
+    process::Timer patience;
+  };
+
+  std::shared_ptr<Outlet> open_outlet(int fd, const std::string& name);
+  [[nodiscard]] Outlet& outlet(model::Stream stream) const { return *outlets_.at(index_of(stream)); }
+  void send(Outlet& outlet);
+
+  process::Loop& loop_;
+  /// One and the same where both streams lead to one place.
+  std::array<std::shared_ptr<Outlet>, 2> outlets_;
+  std::string merged_;
+  std::set<std::string> warned_;
+  std::function<void()> on_progress_;
+};
+
+}  // namespace safelaunch::supervisor

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "safelaunch/plan/make_plan.hpp"
+#include "safelaunch/process/guardian.hpp"
+
+namespace safelaunch::supervisor {
+
+/// Runs attempts until the job is over, reports on it, and returns the launcher's exit status.
+int run_job(const plan::Options& options, const plan::Site& site, process::Lifeline lifeline);
+
+}  // namespace safelaunch::supervisor

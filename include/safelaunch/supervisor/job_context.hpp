@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "safelaunch/plan/make_plan.hpp"
+#include "safelaunch/process/signals.hpp"
+#include "safelaunch/supervisor/console.hpp"
+#include "safelaunch/supervisor/run_directory.hpp"
+#include "safelaunch/supervisor/scratch_directory.hpp"
+
+namespace safelaunch::supervisor {
+
+/// What lasts from a job's start to its end, across attempts.
+struct JobContext {
+  JobContext(const plan::Options& options, const plan::Site& site, process::Lifeline lifeline);
+
+  /// Waits until the writers are done. Gives up, and returns false, where one takes nothing for ten seconds,
+  /// or for one second once a stop signal has come during the wait.
+  bool wait_for(const std::vector<const process::Writer*>& writers);
+
+  const plan::Options& options;
+  const plan::Site& site;
+  process::Lifeline lifeline;
+  /// torchrun's folder for this run, or empty.
+  std::filesystem::path log_directory;
+  process::Loop loop;
+  process::Signals signals{loop, lifeline};
+  Console console{loop};
+  RunDirectory run_directory{options.run_dir, console};
+  ScratchDirectory scratch;
+  /// The first stop signal from outside, whenever it came. No attempt follows one.
+  std::optional<int> outside_signal;
+  /// Nobody waits for our output any more.
+  bool hurried = false;
+};
+
+}  // namespace safelaunch::supervisor

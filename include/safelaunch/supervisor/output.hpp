@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <list>
+#include <optional>
+
+#include "safelaunch/attempt/line_filter.hpp"
+#include "safelaunch/attempt/output_tail.hpp"
+#include "safelaunch/supervisor/job_context.hpp"
+
+namespace safelaunch::supervisor {
+
+/// Carries an attempt's output from its processes to the console, the run directory and torchrun's log files.
+class Output {
+ public:
+  using Listener = std::function<void(size_t process, model::Stream, std::string_view)>;
+
+  /// `log_folder` is this attempt's under --log-dir, or empty.
+  Output(JobContext& job, const model::Plan& plan, std::filesystem::path log_folder, Listener listener);
+  ~Output();
+
+  /// The stdout and stderr for the next process of the plan. Throws std::system_error.
+  std::array<util::Fd, 2> connect(const model::ProcessPlan& process);
+  void follow_window_size();
+  /// Passes on what is left, once the processes are gone.
+  void drain();
+  /// Waits, within bounds, for the files to be written.
+  void close_files();
+
+  [[nodiscard]] std::vector<model::Quote> last_lines(size_t process) const;
+
+ private:
+  struct Flow {
+    size_t process = 0;
+    model::Stream stream = model::Stream::out;
+    std::optional<Console::Source> console;
+    std::vector<process::Writer*> files;
+    std::optional<attempt::LineFilter> filter;
+    attempt::OutputTail tail;
+    std::optional<process::Reader> reader;
+  };
+
+  util::Fd connect(const model::ProcessPlan& process, model::Stream stream);
+  process::Writer* add_file(std::unique_ptr<process::Sink> sink,
+                            const std::function<void(std::error_code)>& complain);
+  process::Writer* add_log_file(const std::filesystem::path& name);
+  void carry(Flow& flow, std::string_view bytes);
+  void end(Flow& flow);
+  [[nodiscard]] bool congested(const Flow& flow) const;
+  void reconsider();
+
+  JobContext& job_;
+  const model::Plan& plan_;
+  std::filesystem::path log_folder_;
+  Listener listener_;
+  /// Writers' threads reach us through this, so that what they post late finds it expired.
+  std::shared_ptr<Output*> self_ = std::make_shared<Output*>(this);
+  std::list<process::Writer> files_;
+  std::array<process::Writer*, 2> filtered_{};
+  std::deque<Flow> flows_;
+  std::deque<Flow*> paused_;
+  process::Timer retry_;
+};
+
+}  // namespace safelaunch::supervisor

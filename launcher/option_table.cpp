@@ -1,0 +1,181 @@
+#include "option_table.hpp"
+
+#include <limits>
+
+#include "option_values.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::launcher {
+namespace {
+
+constexpr int unlimited = std::numeric_limits<int>::max();
+constexpr unsigned ours = OptionSpec::main_help;
+constexpr unsigned theirs = OptionSpec::torchrun | OptionSpec::pet;
+constexpr unsigned for_ranks = theirs | OptionSpec::only_for_ranks;
+
+auto store(std::string Given::* field) {
+  return [field](Given& given, const Value& value) { given.*field = value.text; };
+}
+
+auto store(std::string plan::Options::* field) {
+  return [field](Given& given, const Value& value) { given.options.*field = value.text; };
+}
+
+auto store(bool Given::* field) {
+  return [field](Given& given, const Value& value) { given.*field = read_switch(value.text); };
+}
+
+/// An option that names a Python plug-in, of which only torchrun's default has a native twin.
+auto plug_in(const std::string& flag, const std::string& built_in) {
+  return [=](Given& given, const Value& value) {
+    if (value.text == built_in) return;
+    given.options.notices.push_back(flag + " " + value.text +
+                                    " has no effect: a native launcher cannot load Python plug-ins");
+  };
+}
+
+void set_nproc(Given& given, const Value& value) {
+  given.options.nproc = read_nproc(value.text);
+  given.nproc = value.source;
+}
+
+std::vector<OptionSpec> own_options() {
+  return {
+      {"nproc", "N|gpu|cpu|auto", ours, "ranks on this node", set_nproc},
+      {"wrap", "", ours, "start the command once; it starts its own ranks",
+       [](Given& given, const Value& value) {
+         given.wrap = read_switch(value.text) ? value.source : Source::none;
+       }},
+      {"run-dir", "DIR", ours, "where the report and the captured output go", store(&plan::Options::run_dir)},
+      {"gpus", "LIST", ours, "the job's GPUs, out of those it is allowed", store(&plan::Options::gpus)},
+      {"pin", "job|rank|none", ours, "each rank sees the job's GPUs, only its own, or what it inherits",
+       [](Given& given, const Value& value) {
+         given.options.pin = static_cast<plan::Pin>(read_choice(value.text, {"job", "rank", "none"}));
+       }},
+      {"gpus-per-rank", "N", ours, "with --pin rank",
+       [](Given& given, const Value& value) {
+         given.options.gpus_per_rank = read_integer(value.text, 1, 1024);
+       }},
+      {"max-restarts", "N", theirs | ours, "restart the job up to N times after a failure",
+       [](Given& given, const Value& value) {
+         given.options.max_restarts = read_integer(value.text, 0, unlimited);
+       }},
+      {"shutdown-timeout", "DURATION", theirs | ours, "how long workers get to stop before SIGKILL (30s)",
+       [](Given& given, const Value& value) { given.options.shutdown_timeout = read_duration(value.text); }},
+      {"no-probe", "", ours, "load nothing into Python workers",
+       [](Given& given, const Value& value) { given.options.probe = !read_switch(value.text); }},
+      {"dry-run", "", ours, "print each rank's command and environment, start nothing",
+       [](Given& given, const Value& value) { given.options.dry_run = read_switch(value.text); }},
+  };
+}
+
+std::vector<OptionSpec> torchrun_worker_options() {
+  return {
+      {"nproc-per-node", "N", theirs, "the same as --nproc", set_nproc},
+      {"module", "", theirs, "run the script as `python -m` would", store(&Given::module), 'm'},
+      {"no-python", "", theirs, "run the script as a program", store(&Given::no_python)},
+      {"run-path", "", theirs, "run the script through runpy, under torch's @record",
+       store(&Given::run_path)},
+      {"start-method", "METHOD", theirs, "spawn, fork or forkserver; workers always start as under spawn",
+       [](Given& given, const Value& value) {
+         read_choice(value.text, {"spawn", "fork", "forkserver"});
+         given.start_method = value.text;
+       }},
+      {"role", "NAME", theirs, "ROLE_NAME, and the name in the tee prefix", store(&plan::Options::role)},
+      {"virtual-local-rank", "", theirs, "the same as --pin rank",
+       [](Given& given, const Value& value) {
+         if (read_switch(value.text)) given.options.pin = plan::Pin::rank;
+       }},
+      {"numa-binding", "MODE", OptionSpec::torchrun, "node, socket, exclusive or core-complex",
+       [](Given& given, const Value& value) {
+         read_choice(value.text, {"node", "socket", "exclusive", "core-complex"});
+         given.options.numa_binding = value.text;
+         given.options.notices.emplace_back("--numa-binding has no effect: ranks are not bound to CPUs");
+       }},
+      {"monitor-interval", "DURATION", theirs, "how long after a failure the other ranks are stopped (0.1)",
+       [](Given& given, const Value& value) { given.options.monitor_interval = read_duration(value.text); }},
+      {"signals-to-handle", "LIST", theirs, "more signals that stop the job, such as SIGTERM,SIGXCPU",
+       store(&plan::Options::signals_to_handle)},
+  };
+}
+
+std::vector<OptionSpec> torchrun_log_options() {
+  const auto filters = [](model::Stream stream) {
+    return [stream](Given& given, const Value& value) {
+      given.options.duplicate_filters.at(index_of(stream)) = read_filters(value.text);
+    };
+  };
+  return {
+      {"log-dir", "DIR", theirs, "where redirected and teed streams are kept, whole",
+       store(&plan::Options::log_dir)},
+      {"redirects", "STREAMS", theirs, "to files only: 1 stdout, 2 stderr, 3 both, or by rank as in 0:1,1:3",
+       [](Given& given, const Value& value) { given.options.redirects = read_streams(value.text); }, 'r'},
+      {"tee", "STREAMS", theirs, "to files, and with a prefix to the console",
+       [](Given& given, const Value& value) { given.options.tee = read_streams(value.text); }, 't'},
+      {"log-line-prefix-template", "TEXT", theirs,
+       "with ${role_name}, ${local_rank}, ${rank} and ${hostname}", store(&plan::Options::prefix_template)},
+      {"local-ranks-filter", "LIST", for_ranks, "the ranks that the console shows",
+       [](Given& given, const Value& value) { given.options.ranks_shown = read_ranks(value.text); }},
+      {"duplicate-stdout-filters", "LIST", theirs,
+       "copy teed lines that hold one of these to filtered_stdout.log", filters(model::Stream::out)},
+      {"duplicate-stderr-filters", "LIST", theirs, "the same, to filtered_stderr.log",
+       filters(model::Stream::err)},
+      {"logs-specs", "NAME", OptionSpec::torchrun, "a Python plug-in: has no effect",
+       plug_in("--logs-specs", "default")},
+      {"event-log-handler", "NAME", theirs, "a Python plug-in: has no effect",
+       plug_in("--event-log-handler", "null")},
+  };
+}
+
+std::vector<OptionSpec> torchrun_rendezvous_options() {
+  return {
+      {"nnodes", "N|MIN:MAX", theirs, "the number of nodes, which must be 1",
+       [](Given& given, const Value& value) {
+         given.most_nodes = read_most_nodes(value.text);
+         given.nnodes = value.source;
+       }},
+      {"node-rank", "N", for_ranks, "this node's rank, which must be 0",
+       [](Given& given, const Value& value) { given.node_rank = read_integer(value.text, 0, unlimited); }},
+      {"standalone", "", for_ranks, "a free port and a random run id, which is the default",
+       store(&Given::standalone)},
+      {"master-addr", "HOST", for_ranks, "MASTER_ADDR, with --master-port", store(&Given::master_addr)},
+      {"master-port", "PORT", for_ranks, "MASTER_PORT, in place of a free port",
+       [](Given& given, const Value& value) {
+         given.master_port = static_cast<uint16_t>(read_integer(value.text, 0, 65535));
+       }},
+      {"local-addr", "HOST", for_ranks, "MASTER_ADDR, where the port is a free one",
+       store(&Given::local_addr)},
+      {"rdzv-backend", "NAME", for_ranks, "static, c10d, etcd or etcd-v2",
+       [](Given& given, const Value& value) {
+         read_choice(value.text, {"static", "c10d", "etcd", "etcd-v2"});
+         given.backend = value.text;
+       }},
+      {"rdzv-endpoint", "HOST[:PORT]", for_ranks, "with the static backend, MASTER_ADDR and MASTER_PORT",
+       [](Given& given, const Value& value) {
+         given.endpoint = util::trim(value.text);
+         if (!given.endpoint.empty()) read_endpoint(given.endpoint);
+       }},
+      {"rdzv-id", "ID", for_ranks, "TORCHELASTIC_RUN_ID, with a port, an endpoint or a backend",
+       store(&Given::rdzv_id)},
+      {"rdzv-conf", "KEY=VALUE,...", for_ranks, "how long to wait for other nodes, of which there are none",
+       [](Given& /*given*/, const Value& value) { check_rdzv_conf(value.text); }},
+      {"exit-barrier-timeout", "DURATION", for_ranks, "the same, at the end of the job",
+       [](Given& /*given*/, const Value& value) { read_duration(value.text); }},
+  };
+}
+
+}  // namespace
+
+const std::vector<OptionSpec>& option_table() {
+  static const std::vector<OptionSpec> table = [] {
+    auto all = own_options();
+    for (const auto& part :
+         {torchrun_worker_options(), torchrun_log_options(), torchrun_rendezvous_options()}) {
+      all.insert(all.end(), part.begin(), part.end());
+    }
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace safelaunch::launcher

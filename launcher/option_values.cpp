@@ -1,0 +1,143 @@
+#include "option_values.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+
+#include "safelaunch/util/error.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::launcher {
+namespace {
+
+constexpr int largest_integer = std::numeric_limits<int>::max();
+
+/// As lenient as Python's int(), which scripts rely on when they pass on the output of `wc -l`.
+std::optional<int> lenient_integer(std::string_view text) {
+  text = util::trim(text);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  return util::parse_number<int>(text);
+}
+
+bool within(std::optional<int> number, int least, int most) {
+  return number && *number >= least && *number <= most;
+}
+
+}  // namespace
+
+int read_integer(const std::string& text, int least, int most) {
+  const auto number = lenient_integer(text);
+  if (within(number, least, most)) return *number;
+  throw util::UsageError(most == largest_integer ? fmt::format("a whole number, {} or more", least)
+                                                 : fmt::format("a whole number from {} to {}", least, most));
+}
+
+util::Seconds read_duration(const std::string& text) {
+  if (const auto duration = util::parse_duration(util::trim(text))) return *duration;
+  throw util::UsageError("a duration such as 90, 6s, 10m or 2h, up to a year");
+}
+
+bool read_switch(const std::string& text) {
+  if (const auto number = lenient_integer(text)) return *number != 0;
+  if (text == "true" || text == "True") return true;
+  if (text == "false" || text == "False") return false;
+  throw util::UsageError("0 or 1");
+}
+
+size_t read_choice(const std::string& text, const std::vector<std::string>& choices) {
+  const auto found = std::find(choices.begin(), choices.end(), text);
+  if (found == choices.end()) throw util::UsageError("one of " + util::join(choices, ", "));
+  return static_cast<size_t>(found - choices.begin());
+}
+
+std::string read_nproc(const std::string& text) {
+  if (text == "gpu" || text == "xpu" || text == "cpu" || text == "auto") return text;
+  const auto number = lenient_integer(text);
+  if (within(number, 1, plan::most_ranks_per_node)) return std::to_string(*number);
+  throw util::UsageError(
+      fmt::format("a number from 1 to {}, or gpu, xpu, cpu or auto", plan::most_ranks_per_node));
+}
+
+int read_most_nodes(const std::string& text) {
+  const auto bounds = util::split(text, ':');
+  if (bounds.size() == 1 || bounds.size() == 2) {
+    const auto most = lenient_integer(bounds.back());
+    if (most && within(lenient_integer(bounds.front()), 1, *most)) return *most;
+  }
+  throw util::UsageError("N or MIN:MAX, each 1 or more");
+}
+
+plan::StreamChoice read_streams(const std::string& text) {
+  if (const auto all = lenient_integer(text); within(all, 0, 3)) return {.all = static_cast<unsigned>(*all)};
+  plan::StreamChoice choice;
+  for (const auto& entry : util::split(text, ',')) {
+    const auto parts = util::split(entry, ':');
+    if (parts.size() != 2 || !within(lenient_integer(parts[0]), 0, largest_integer) ||
+        !within(lenient_integer(parts[1]), 0, 3)) {
+      choice.by_rank.clear();
+      break;
+    }
+    choice.by_rank[*lenient_integer(parts[0])] = static_cast<unsigned>(*lenient_integer(parts[1]));
+  }
+  if (choice.by_rank.empty()) {
+    throw util::UsageError("0 (none), 1 (stdout), 2 (stderr), 3 (both), or RANK:N pairs such as 0:1,1:3");
+  }
+  return choice;
+}
+
+std::set<int> read_ranks(const std::string& text) {
+  std::set<int> ranks;
+  for (const auto& entry : util::split(text, ',')) {
+    const auto rank = lenient_integer(entry);
+    if (!rank) throw util::UsageError("a comma list of local ranks, such as 0,1");
+    ranks.insert(*rank);
+  }
+  return ranks;
+}
+
+std::vector<std::string> read_filters(const std::string& text) {
+  std::vector<std::string> filters(1);
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == ',' && text[i + 1] != ',') {
+      filters.emplace_back();
+      continue;
+    }
+    filters.back() += text[i];
+    if (text[i] == ',') ++i;
+  }
+  return filters;
+}
+
+void check_rdzv_conf(const std::string& text) {
+  for (const auto& entry : util::split(util::trim(text), ',')) {
+    const auto pair = util::trim(entry);
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos || equals == 0 || equals + 1 == pair.size()) {
+      throw util::UsageError("a comma list of KEY=VALUE");
+    }
+  }
+}
+
+Endpoint read_endpoint(const std::string& text) {
+  Endpoint endpoint{.host = std::string(util::trim(text))};
+  if (const size_t colon = endpoint.host.rfind(':');
+      colon != std::string::npos && !endpoint.host.ends_with(']')) {
+    const auto port = lenient_integer(endpoint.host.substr(colon + 1));
+    if (!within(port, 0, 65535)) throw util::UsageError("HOST or HOST:PORT, with a port up to 65535");
+    endpoint = {.host = endpoint.host.substr(0, colon), .port = static_cast<uint16_t>(*port)};
+  }
+  if (endpoint.host.starts_with('[') && endpoint.host.ends_with(']')) {
+    endpoint.host = endpoint.host.substr(1, endpoint.host.size() - 2);
+  }
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == ':' || c == '-' || c == '_';
+  };
+  if (endpoint.host.empty() || !std::all_of(endpoint.host.begin(), endpoint.host.end(), allowed)) {
+    throw util::UsageError("HOST or HOST:PORT, with an IPv6 address in brackets");
+  }
+  return endpoint;
+}
+
+}  // namespace safelaunch::launcher

@@ -1,0 +1,137 @@
+#include "reconcile.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "option_values.hpp"
+#include "safelaunch/model/exit.hpp"
+#include "safelaunch/plan/make_plan.hpp"
+#include "safelaunch/util/error.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::launcher {
+namespace {
+
+plan::Form form_of(const Given& given, const SplitArguments& arguments) {
+  if (given.run_path) return plan::Form::run_path;
+  if (given.no_python && given.module)
+    throw util::UsageError("--no-python and --module cannot be used together");
+  if (given.no_python) return plan::Form::program;
+  if (given.module) return plan::Form::module;
+  const bool is_script = !arguments.after_double_dash || arguments.command.front().ends_with(".py");
+  return is_script ? plan::Form::script : plan::Form::command;
+}
+
+bool wraps(const Given& given) {
+  const Source count = std::max(given.nproc, given.nnodes);
+  if (given.wrap == Source::none) return given.options.form == plan::Form::command && count == Source::none;
+  if (given.wrap == count) {
+    throw util::UsageError("--wrap starts the command once, so it cannot go with a count of ranks or nodes");
+  }
+  return given.wrap > count;
+}
+
+plan::Rendezvous rendezvous_of(Given& given) {
+  if (given.most_nodes > 1) {
+    throw util::UsageError(fmt::format(
+        "jobs of several nodes (--nnodes up to {}) are not supported yet; on each node, wrap torchrun: "
+        "safelaunch --wrap -- torchrun ...",
+        given.most_nodes));
+  }
+  plan::Rendezvous free_port;
+  if (!given.local_addr.empty()) free_port.address = given.local_addr;
+  const bool is_static = given.backend == "static";
+  if (given.standalone || (is_static && given.endpoint.empty() && !given.master_port)) return free_port;
+
+  if (!is_static) {
+    if (given.backend != "c10d") {
+      given.options.notices.push_back("--rdzv-backend " + given.backend +
+                                      " has no effect: one node needs no etcd");
+    }
+    free_port.run_id = given.rdzv_id;
+    return free_port;
+  }
+  if (given.node_rank != 0) {
+    throw util::UsageError(fmt::format("--node-rank {} does not fit a job of one node", given.node_rank));
+  }
+  const auto endpoint =
+      given.endpoint.empty() ? Endpoint{given.master_addr, given.master_port} : read_endpoint(given.endpoint);
+  if (!endpoint.port) {
+    throw util::UsageError(
+        fmt::format("--rdzv-endpoint {} needs a port with the static backend", given.endpoint));
+  }
+  return {.address = endpoint.host, .port = *endpoint.port, .run_id = given.rdzv_id};
+}
+
+void read_stop_signals(plan::Options& options) {
+  for (const auto& entry : util::split(options.signals_to_handle, ',')) {
+    const auto signal = model::signal_from_name(util::trim(entry));
+    const std::set<int> unfit = {SIGKILL, SIGSTOP, SIGCHLD, SIGPIPE, SIGXFSZ};
+    if (signal && !unfit.contains(*signal)) {
+      options.stop_signals.insert(*signal);
+    } else {
+      options.notices.push_back(
+          fmt::format("--signals-to-handle: '{}' cannot stop a job, and is left out", entry));
+    }
+  }
+}
+
+void check_pinning(const plan::Options& options) {
+  if (options.gpus_per_rank != 1 && options.pin != plan::Pin::rank) {
+    throw util::UsageError("--gpus-per-rank needs --pin rank");
+  }
+  if (options.pin == plan::Pin::none && !options.gpus.empty()) {
+    throw util::UsageError("--gpus cannot go with --pin none, which leaves the GPUs as they are");
+  }
+  if (options.pin == plan::Pin::rank && options.wrap) {
+    throw util::UsageError("--pin rank needs --nproc: a wrapped command starts its own ranks");
+  }
+}
+
+}  // namespace
+
+plan::Options reconcile(Given given, const SplitArguments& arguments, const model::Environment& environment) {
+  if (arguments.command.empty()) {
+    throw util::UsageError("nothing to run; try `safelaunch --nproc 8 -- python train.py`, or --help");
+  }
+  auto& options = given.options;
+  options.form = form_of(given, arguments);
+  options.command = arguments.command;
+  if (options.form != plan::Form::command && options.command.size() > 1 && options.command[1] == "--") {
+    options.command.erase(options.command.begin() + 1);
+  }
+
+  options.wrap = wraps(given);
+  if (options.wrap) {
+    options.nproc = "1";
+    options.ranks_shown.clear();
+    if (!given.rank_flags.empty()) {
+      options.notices.push_back(
+          util::join(given.rank_flags, ", ") +
+          " has no effect on a wrapped command; add --nproc N to have safelaunch start the ranks");
+    }
+  } else {
+    options.rendezvous = rendezvous_of(given);
+  }
+  check_pinning(options);
+  read_stop_signals(options);
+
+  if (options.prefix_template.empty()) {
+    options.prefix_template =
+        model::lookup(environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("");
+  }
+  if (given.run_path && given.start_method != "spawn") {
+    options.notices.push_back("--start-method " + given.start_method +
+                              " has no effect: each worker is a new interpreter");
+  }
+  if (environment.contains(plan::enclosing_run_variable) && options.max_restarts.value_or(0) > 0) {
+    options.notices.emplace_back(
+        "--max-restarts has no effect inside another safelaunch, which does the relaunching");
+    options.max_restarts = 0;
+  }
+  return options;
+}
+
+}  // namespace safelaunch::launcher

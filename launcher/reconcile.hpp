@@ -1,0 +1,11 @@
+#pragma once
+
+#include "option_table.hpp"
+#include "spelling.hpp"
+
+namespace safelaunch::launcher {
+
+/// Settles the options that bear on each other. Throws util::UsageError where they conflict.
+plan::Options reconcile(Given given, const SplitArguments& arguments, const model::Environment& environment);
+
+}  // namespace safelaunch::launcher

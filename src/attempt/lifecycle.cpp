@@ -1,0 +1,128 @@
+#include "safelaunch/attempt/lifecycle.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+namespace safelaunch::attempt {
+namespace {
+
+using Commands = std::vector<Command>;
+
+class Stepper {
+ public:
+  Stepper(State& state, util::Seconds now) : state_(state), now_(now) {}
+
+  Commands operator()(const ProcessEnded& event) {
+    auto& process = state_.processes.at(event.index);
+    process.exit = event.exit;
+    process.ended = now_;
+    if (state_.stage != Stage::running || event.exit.ok()) return {};
+    state_.failed = true;
+    state_.stage = Stage::settling;
+    return {SetDeadline{state_.timeouts.settle}};
+  }
+
+  Commands operator()(const Reaped& event) {
+    if (state_.stage == Stage::killing && event.anything_left) return {KillEverything{}};
+    if (!all_ended()) return {};
+    if (!event.anything_left) {
+      state_.stage = Stage::over;
+      return {};
+    }
+    switch (state_.stage) {
+      case Stage::running:
+        state_.stage = Stage::lingering;
+        return {SetDeadline{state_.timeouts.shutdown}};
+      case Stage::settling:
+        return stop(SIGTERM, state_.timeouts.shutdown);
+      case Stage::stopping:
+        return {StopHelpers{}};
+      default:
+        return {};
+    }
+  }
+
+  Commands operator()(const StopSignal& event) {
+    const bool repeated = state_.outside_signal.has_value();
+    if (!repeated) {
+      state_.outside_signal = event.signal;
+      // Schedulers signal every process at once, so a rank can die of the signal before we hear of it.
+      const bool same_signal = (state_.stage == Stage::settling || state_.stage == Stage::over) &&
+                               state_.failed && all_failures_are(event.signal);
+      state_.interrupted = state_.stage == Stage::running || same_signal;
+      if (same_signal) state_.failed = false;
+    }
+    if (state_.stage == Stage::killing || state_.stage == Stage::over) return {};
+    if (event.signal == SIGKILL || (repeated && event.signal == SIGINT)) return kill();
+    if (state_.stage == Stage::stopping) return {};
+    return stop(event.signal, state_.timeouts.shutdown);
+  }
+
+  Commands operator()(const Abort& /*event*/) {
+    if (state_.stage != Stage::running) return {};
+    state_.failed = true;
+    return stop(SIGTERM, state_.timeouts.shutdown);
+  }
+
+  Commands operator()(const DeadlinePassed& /*event*/) {
+    switch (state_.stage) {
+      case Stage::settling:
+        return stop(SIGTERM, state_.timeouts.shutdown);
+      case Stage::lingering:
+        return stop(SIGTERM, state_.timeouts.helper_grace);
+      case Stage::stopping:
+        return kill();
+      case Stage::killing:
+        state_.survivors = true;
+        state_.stage = Stage::over;
+        return {};
+      default:
+        return {};
+    }
+  }
+
+ private:
+  [[nodiscard]] bool all_ended() const {
+    return std::all_of(state_.processes.begin(), state_.processes.end(),
+                       [](const ProcessState& process) { return process.exit.has_value(); });
+  }
+
+  [[nodiscard]] bool all_failures_are(int signal) const {
+    return std::all_of(state_.processes.begin(), state_.processes.end(), [&](const ProcessState& process) {
+      return !process.exit || process.exit->ok() || process.stopped_by_us ||
+             process.exit->shell_status() == 128 + signal;
+    });
+  }
+
+  void mark_running_as_stopped() {
+    for (auto& process : state_.processes) {
+      if (!process.exit && !process.stopped_by_us) process.stopped_by_us = now_;
+    }
+  }
+
+  Commands stop(int signal, util::Seconds grace) {
+    state_.stage = Stage::stopping;
+    mark_running_as_stopped();
+    Commands commands = {SignalWorkers{signal}, SetDeadline{grace}};
+    if (all_ended()) commands.emplace_back(StopHelpers{});
+    return commands;
+  }
+
+  Commands kill() {
+    state_.stage = Stage::killing;
+    mark_running_as_stopped();
+    for (auto& process : state_.processes) process.killed_by_us = !process.exit;
+    return {KillEverything{}, SetDeadline{state_.timeouts.kill}};
+  }
+
+  State& state_;
+  util::Seconds now_;
+};
+
+}  // namespace
+
+std::vector<Command> step(State& state, const Event& event, util::Seconds now) {
+  return std::visit(Stepper(state, now), event);
+}
+
+}  // namespace safelaunch::attempt

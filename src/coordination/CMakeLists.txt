@@ -1,0 +1,1 @@
+safelaunch_room(coordination ROOMS util LIBRARIES Boost::headers Threads::Threads)

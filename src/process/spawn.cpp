@@ -1,0 +1,87 @@
+#include "safelaunch/process/spawn.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/optional.hpp>
+#include <boost/type_traits.hpp>
+#include <csignal>
+
+// After the two above, which Boost 1.81's Process uses without including them.
+#include <boost/process/v2/process.hpp>
+
+#include "safelaunch/process/environment.hpp"
+
+namespace safelaunch::process {
+namespace {
+
+namespace bp = boost::process::v2;
+
+std::vector<const char*> null_terminated(const std::vector<std::string>& strings) {
+  std::vector<const char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const auto& text : strings) pointers.push_back(text.c_str());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Runs between fork and exec, so it makes system calls and nothing else.
+struct WorkerSetup {
+  const SpawnRequest& request;
+  const Inheritance& inheritance;
+  int supervisor = ::getpid();
+
+  template <typename Launcher, typename Path, typename Argv>
+  bp::error_code on_exec_setup(Launcher& /*launcher*/, const Path& /*program*/, Argv& /*argv*/) const {
+    ::setsid();
+    // A last resort, for when the guardian and the supervisor are killed together.
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != supervisor) ::_exit(1);
+    if (::dup2(request.output[0], STDOUT_FILENO) < 0 || ::dup2(request.output[1], STDERR_FILENO) < 0) {
+      return {errno, bp::system_category()};
+    }
+    ::setrlimit(RLIMIT_NOFILE, &inheritance.open_files);
+    for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_DFL);
+    // Our handlers would swallow a signal that comes before the exec.
+    sigset_t blocked;
+    ::sigprocmask(SIG_BLOCK, nullptr, &blocked);
+    for (int signal = 1; signal < SIGRTMIN; ++signal) {
+      if (sigismember(&blocked, signal) == 1) std::signal(signal, SIG_DFL);
+    }
+    ::sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
+    return {};
+  }
+};
+
+}  // namespace
+
+int spawn(const SpawnRequest& request, const Inheritance& inheritance) try {
+  const auto program = find_program(request.argv.front(), request.environment);
+  if (!program) throw std::system_error(ENOENT, std::generic_category());
+  std::vector<std::string> variables;
+  variables.reserve(request.environment.size());
+  for (const auto& [name, value] : request.environment)
+    variables.push_back(std::string(name).append("=").append(value));
+  const auto environment = null_terminated(variables);
+  auto argv = null_terminated(request.argv);
+
+  bp::posix::default_launcher launcher;
+  launcher.env = environment.data();
+  launcher.fd_whitelist.insert(launcher.fd_whitelist.end(), inheritance.descriptors.begin(),
+                               inheritance.descriptors.end());
+  // Boost rebuilds the context's reactor in the child, so it gets an empty one and not the supervisor's.
+  boost::asio::io_context empty;
+  bp::error_code error;
+  auto child = launcher(empty.get_executor(), error, bp::filesystem::path(program->native()), argv.data(),
+                        WorkerSetup{request, inheritance});
+  if (error) throw std::system_error(error.value(), std::generic_category());
+  // Boost's own wait cannot tell SIGSEGV from `exit 11`.
+  const int pid = child.id();
+  child.detach();
+  return pid;
+} catch (const boost::system::system_error& error) {
+  throw std::system_error(error.code().value(), std::generic_category());
+}
+
+}  // namespace safelaunch::process

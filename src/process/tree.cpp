@@ -1,0 +1,104 @@
+#include "safelaunch/process/tree.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+#include "safelaunch/util/file.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::process {
+namespace {
+
+/// After `unshare --pid` without a new /proc, its numbers name other processes than ours do.
+bool proc_is_ours() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self", ignored) == std::to_string(::getpid());
+}
+
+bool mask_has(const std::string& status, std::string_view field, int signal) {
+  const size_t at = status.find(field);
+  if (at == std::string::npos) return false;
+  const auto mask = std::strtoull(status.c_str() + at + field.size(), nullptr, 16);
+  return (mask >> static_cast<unsigned>(signal - 1) & 1U) != 0;
+}
+
+}  // namespace
+
+std::optional<ProcessInfo> inspect(int pid) {
+  const auto stat = util::read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
+  // The name, in brackets, may hold anything.
+  const size_t open = stat.find('(');
+  const size_t close = stat.rfind(") ");
+  if (open == std::string::npos || close == std::string::npos) return std::nullopt;
+  const auto fields = util::split(std::string_view(stat).substr(close + 2), ' ');
+  if (fields.size() < 22) return std::nullopt;
+  // Numbered as in proc(5).
+  const auto field = [&](size_t number) {
+    return util::parse_number<uint64_t>(fields[number - 3]).value_or(0);
+  };
+  return ProcessInfo{
+      .pid = pid,
+      .parent = static_cast<int>(field(4)),
+      .group = static_cast<int>(field(5)),
+      .session = static_cast<int>(field(6)),
+      .state = fields[0][0],
+      .name = stat.substr(open + 1, close - open - 1),
+      .started = field(22),
+      .cpu_seconds = static_cast<double>(field(14) + field(15) + field(16) + field(17)) /
+                     static_cast<double>(::sysconf(_SC_CLK_TCK)),
+      .resident_bytes = field(24) * static_cast<uint64_t>(::sysconf(_SC_PAGESIZE)),
+  };
+}
+
+std::vector<ProcessInfo> descendants_of(int pid) {
+  if (!proc_is_ours()) return {};
+  std::multimap<int, ProcessInfo> by_parent;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    const auto number = util::parse_number<int>(entry.path().filename().native());
+    if (auto info = number ? inspect(*number) : std::nullopt)
+      by_parent.emplace(info->parent, std::move(*info));
+  }
+  std::vector<ProcessInfo> found;
+  const auto take_children = [&](int parent) {
+    while (auto child = by_parent.extract(parent)) found.push_back(std::move(child.mapped()));
+  };
+  take_children(pid);
+  for (size_t next = 0; next < found.size();) take_children(found[next++].pid);
+  return found;
+}
+
+Disposition disposition(int pid, int signal) {
+  const auto status = proc_is_ours() ? util::read_file(fmt::format("/proc/{}/status", pid)).value_or("") : "";
+  if (mask_has(status, "\nSigCgt:", signal)) return Disposition::handled;
+  return mask_has(status, "\nSigIgn:", signal) ? Disposition::ignored : Disposition::standard;
+}
+
+void kill_descendants() {
+  for (const auto& process : descendants_of(::getpid())) ::kill(process.pid, SIGKILL);
+}
+
+Reaping reap_children() {
+  Reaping reaping;
+  while (true) {
+    int status = 0;
+    rusage usage{};
+    const int pid = ::wait4(-1, &status, WNOHANG | __WALL, &usage);
+    if (pid <= 0) {
+      reaping.children_left = pid == 0;
+      return reaping;
+    }
+    if (!WIFEXITED(status) && !WIFSIGNALED(status)) continue;
+    const auto exit = WIFSIGNALED(status)
+                          ? model::Exit{.signal = WTERMSIG(status), .core_dumped = WCOREDUMP(status) != 0}
+                          : model::Exit{.code = WEXITSTATUS(status)};
+    reaping.ended.push_back({pid, exit, static_cast<uint64_t>(usage.ru_maxrss) * 1024});
+  }
+}
+
+}  // namespace safelaunch::process

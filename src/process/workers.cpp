@@ -1,0 +1,64 @@
+#include "safelaunch/process/workers.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+namespace safelaunch::process {
+
+void Workers::add(int pid) {
+  started_.insert(pid);
+  running_.insert(pid);
+}
+
+void Workers::signal_groups(int signal) {
+  const auto below = descendants_of(::getpid());
+  auto groups = running_;
+  // An ended worker's id may be someone else's by now, unless one of ours is still in its group.
+  for (const auto& process : below) {
+    if (started_.contains(process.group)) groups.insert(process.group);
+  }
+  for (const int group : groups) {
+    ::killpg(group, signal);
+    ::killpg(group, SIGCONT);
+  }
+  for (const auto& process : below) {
+    if (process.state == 'T') ::kill(process.pid, SIGCONT);
+  }
+  stop_signal_ = signal;
+  (signal == SIGTERM ? terminated_groups_ : signalled_groups_).merge(groups);
+}
+
+void Workers::stop_orphans() {
+  for (const auto& process : descendants_of(::getpid())) {
+    if (process.parent != ::getpid() || process.group == ::getpgrp()) continue;
+    // A shell's background jobs ignore SIGINT.
+    const bool told = signalled_groups_.contains(process.group) &&
+                      disposition(process.pid, stop_signal_) != Disposition::ignored;
+    if (told || !terminated_groups_.insert(process.group).second) continue;
+    ::killpg(process.group, SIGTERM);
+    ::killpg(process.group, SIGCONT);
+  }
+}
+
+void Workers::kill_everything() const {
+  for (const int group : running_) ::killpg(group, SIGKILL);
+  kill_descendants();
+}
+
+size_t Workers::signal_handlers(int signal) const {
+  size_t count = 0;
+  std::set<int> without_handler;
+  for (const auto& process : descendants_of(::getpid())) {
+    if (!running_.contains(process.pid) && !without_handler.contains(process.parent)) continue;
+    if (disposition(process.pid, signal) == Disposition::handled) {
+      ::kill(process.pid, signal);
+      ++count;
+    } else {
+      without_handler.insert(process.pid);
+    }
+  }
+  return count;
+}
+
+}  // namespace safelaunch::process

@@ -1,0 +1,204 @@
+#include "safelaunch/supervisor/attempt_runner.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "safelaunch/process/spawn.hpp"
+#include "safelaunch/process/workers.hpp"
+#include "safelaunch/supervisor/attempt_setup.hpp"
+#include "safelaunch/supervisor/output.hpp"
+#include "safelaunch/supervisor/stragglers.hpp"
+#include "safelaunch/supervisor/witness.hpp"
+
+namespace safelaunch::supervisor {
+namespace {
+
+using attempt::Stage;
+
+/// A wait longer than this gets a line that explains it.
+constexpr util::Seconds noticeable_wait{3};
+
+class Runner {
+ public:
+  Runner(JobContext& job, const model::Workload& workload, const AttemptSetup& setup)
+      : job_(job),
+        workload_(workload),
+        plan_(setup.plan),
+        state_{
+            .timeouts = {.settle = job.options.monitor_interval, .shutdown = job.options.shutdown_timeout}},
+        context_{.job = job,
+                 .plan = plan_,
+                 .state = state_,
+                 .store = setup.store.get(),
+                 .started = process::monotonic_now(),
+                 .abort = [this] { apply(attempt::Abort{}); },
+                 .evidence = [this] { return evidence(); }},
+        output_(job, plan_, setup.log_folder,
+                [this](size_t process, model::Stream stream, std::string_view bytes) {
+                  witnesses_.tell([&](Witness& witness) { witness.on_output(process, stream, bytes); });
+                }) {}
+
+  AttemptResult run() {
+    const auto between_attempts = job_.signals.listen([this](int signal) { on_signal(signal); });
+    start_processes();
+    witnesses_.tell([](Witness& witness) { witness.on_started(); });
+    if (launch_failure_) apply(attempt::Abort{});
+    reap();
+    job_.loop.run_until([this] { return state_.stage == Stage::over; });
+    deadline_.cancel();
+    notice_.cancel();
+    if (state_.survivors) {
+      job_.console.say("even SIGKILL did not end " + name_stragglers(plan_, state_) +
+                       "; a stuck driver or file system does that, and the machine may need a restart");
+    }
+    output_.drain();
+    witnesses_.tell([](Witness& witness) { witness.on_finished(); });
+    // The signal that ended the workers may have reached us just after it did them.
+    job_.loop.run_ready();
+    job_.signals.listen(between_attempts);
+
+    AttemptResult result{plan_, evidence(), state_.failed, state_.survivors, context_.pids.empty()};
+    output_.close_files();
+    return result;
+  }
+
+ private:
+  void start_processes() {
+    for (const auto& process : plan_.processes) {
+      process::SpawnRequest request{.argv = process.argv, .environment = process.environment};
+      request.environment.insert(job_.site.inherited.begin(), job_.site.inherited.end());
+      witnesses_.tell([&](Witness& witness) { witness.prepare(context_.pids.size(), request.environment); });
+      try {
+        const auto streams = output_.connect(process);
+        request.output = {streams[0].get(), streams[1].get()};
+        context_.pids.push_back(process::spawn(request, job_.lifeline.inheritance));
+      } catch (const std::system_error& error) {
+        launch_failure_ = explain_spawn_failure(process, error.code());
+        return;
+      }
+      workers_.add(context_.pids.back());
+      state_.processes.emplace_back();
+      peak_memory_.push_back(0);
+    }
+  }
+
+  void on_signal(int signal) {
+    if (signal == SIGCHLD) {
+      reap();
+    } else if (job_.signals.stops_job(signal)) {
+      if (!job_.outside_signal) job_.outside_signal = signal;
+      if (signal == SIGKILL) job_.hurried = true;
+      apply(attempt::StopSignal{signal});
+    } else if (state_.stage == Stage::over) {
+      return;
+    } else if (signal == SIGWINCH) {
+      output_.follow_window_size();
+    } else if (workers_.signal_handlers(signal) == 0) {
+      const auto name = model::signal_name(signal);
+      job_.console.warn_once(name,
+                             fmt::format("no rank has a handler for {}, so it was not passed on", name));
+    }
+  }
+
+  void reap() {
+    const auto reaping = process::reap_children();
+    for (const auto& child : reaping.ended) {
+      const auto found = std::find(context_.pids.begin(), context_.pids.end(), child.pid);
+      const auto index = static_cast<size_t>(found - context_.pids.begin());
+      // An orphan may have been given the id of a worker that ended long ago.
+      if (found == context_.pids.end() || state_.processes[index].exit) continue;
+      workers_.mark_ended(child.pid);
+      peak_memory_[index] = child.peak_memory_bytes;
+      apply(attempt::ProcessEnded{index, child.exit});
+      witnesses_.tell([&](Witness& witness) { witness.on_ended(index); });
+    }
+    apply(attempt::Reaped{reaping.children_left});
+  }
+
+  void apply(const attempt::Event& event) {
+    const Stage before = state_.stage;
+    const auto commands = attempt::step(state_, event, context_.elapsed());
+    if (state_.stage != before) on_new_stage(before);
+    for (const auto& command : commands) std::visit([this](const auto& which) { execute(which); }, command);
+  }
+
+  void on_new_stage(Stage before) {
+    notice_.cancel();
+    if (before == Stage::lingering && state_.stage == Stage::stopping) {
+      job_.console.say("stopping " + name_stragglers(plan_, state_) + ", left running by the finished job");
+    } else if (state_.stage == Stage::stopping || state_.stage == Stage::lingering) {
+      notice_.start(noticeable_wait, [this] { job_.console.say(explain_wait(plan_, state_)); });
+    }
+    if (state_.stage == Stage::stopping) witnesses_.tell([](Witness& witness) { witness.on_stopping(); });
+  }
+
+  void execute(const attempt::SignalWorkers& command) { workers_.signal_groups(command.signal); }
+  void execute(const attempt::StopHelpers& /*command*/) { workers_.stop_orphans(); }
+  void execute(const attempt::KillEverything& /*command*/) {
+    workers_.kill_everything();
+    // A process that was forked during the sweep has escaped it, and no event tells of that.
+    notice_.start(util::Seconds(0.1), [this] { reap(); });
+  }
+  void execute(const attempt::SetDeadline& command) {
+    deadline_.start(command.after, [this] {
+      // What has ended by now was not stopped by us.
+      reap();
+      if (!deadline_.pending()) apply(attempt::DeadlinePassed{});
+    });
+  }
+
+  model::Evidence evidence() {
+    model::Evidence evidence{.workload = workload_,
+                             .environment = plan_.processes.front().environment,
+                             .wrapped = job_.options.wrap,
+                             .world_size = plan_.world_size};
+    evidence.launch_failure = launch_failure_;
+    evidence.environment.insert(job_.site.inherited.begin(), job_.site.inherited.end());
+    if (state_.interrupted) evidence.stop_signal = state_.outside_signal;
+    for (size_t i = 0; i < state_.processes.size(); ++i) {
+      const auto& planned = plan_.processes[i];
+      const auto& process = state_.processes[i];
+      auto& rank = evidence.ranks.emplace_back();
+      rank.rank = planned.rank;
+      rank.local_rank = planned.local_rank;
+      rank.host = job_.site.hostname;
+      rank.pid = context_.pids[i];
+      rank.gpu = planned.gpu;
+      rank.exit = process.exit;
+      rank.ended = process.ended;
+      rank.stopped_by_us = process.stopped_by_us;
+      rank.killed_by_us = process.killed_by_us;
+      rank.peak_memory_bytes = peak_memory_[i];
+      rank.last_lines = output_.last_lines(i);
+    }
+    witnesses_.tell([&](Witness& witness) { witness.add_evidence(evidence); });
+    return evidence;
+  }
+
+  JobContext& job_;
+  const model::Workload& workload_;
+  const model::Plan& plan_;
+  attempt::State state_;
+  AttemptContext context_;
+  Witnesses witnesses_{context_};
+  Output output_;
+  process::Workers workers_;
+  process::Timer deadline_{job_.loop};
+  process::Timer notice_{job_.loop};
+  std::vector<uint64_t> peak_memory_;
+  std::optional<model::LaunchFailure> launch_failure_;
+};
+
+}  // namespace
+
+AttemptResult run_attempt(JobContext& job, const model::Workload& workload, int attempt, int max_restarts) {
+  const auto setup = set_up_attempt(job, workload, attempt, max_restarts);
+  if (!setup.failure) return Runner(job, workload, setup).run();
+  AttemptResult result{.plan = setup.plan, .evidence = {.workload = workload}, .failed = true};
+  result.evidence.launch_failure = setup.failure;
+  return result;
+}
+
+}  // namespace safelaunch::supervisor

@@ -1,0 +1,71 @@
+#include "safelaunch/supervisor/error_files.hpp"
+
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+namespace safelaunch::supervisor {
+namespace {
+
+constexpr auto error_file_variable = "TORCHELASTIC_ERROR_FILE";
+
+/// An empty object where the file is missing or half written.
+nlohmann::json read_error_file(const model::ProcessPlan& process) {
+  const auto text = util::read_file(model::lookup(process.environment, error_file_variable).value_or(""));
+  // @record nests three levels deep. Writing JSON recurses, so a far deeper one must not get through.
+  const auto shallow = [](int depth, auto /*event*/, const auto& /*value*/) { return depth < 16; };
+  auto json = nlohmann::json::parse(text.value_or(""), shallow, false);
+  return json.is_object() ? json : nlohmann::json::object();
+}
+
+class ErrorFileWitness : public Witness {
+ public:
+  explicit ErrorFileWitness(const AttemptContext& attempt) : attempt_(attempt) {}
+
+  void add_evidence(model::Evidence& evidence) override {
+    if (!attempt_.state.failed) return;
+    for (size_t i = 0; i < attempt_.pids.size(); ++i) {
+      auto message = read_error_file(attempt_.plan.processes.at(i))["message"];
+      const auto& text = message.is_object() ? message["message"] : message;
+      if (text.is_string()) evidence.ranks.at(i).recorded_error = text.get<std::string>().substr(0, 8192);
+    }
+  }
+
+ private:
+  const AttemptContext& attempt_;
+};
+
+}  // namespace
+
+std::unique_ptr<Witness> make_error_file_witness(AttemptContext& attempt) {
+  return std::make_unique<ErrorFileWitness>(attempt);
+}
+
+void pass_on_error_file(const plan::Site& site, const model::Plan& plan, const model::Evidence& evidence,
+                        const model::Diagnosis& diagnosis) {
+  const auto destination = model::lookup(site.inherited, error_file_variable).value_or("");
+  // A wrapped command has inherited the variable, and writes the file itself.
+  if (destination.empty() || evidence.wrapped) return;
+
+  nlohmann::json error = {
+      {"message",
+       {{"message", diagnosis.summary},
+        {"extraInfo", {{"py_callstack", ""}, {"timestamp", std::to_string(std::time(nullptr))}}}}}};
+  for (size_t i = 0; i < std::min(plan.processes.size(), evidence.ranks.size()); ++i) {
+    const auto& rank = evidence.ranks[i];
+    if (!rank.exit || rank.exit->ok() ||
+        (diagnosis.rank ? rank.rank != diagnosis.rank : rank.stopped_by_us.has_value()))
+      continue;
+    if (auto recorded = read_error_file(plan.processes[i]); recorded.contains("message"))
+      error = std::move(recorded);
+    if (error["message"].is_object())
+      error["message"]["errorCode"] = rank.exit->signal != 0 ? -rank.exit->signal : rank.exit->code;
+    break;
+  }
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(destination).parent_path(), ignored);
+  const auto text = error.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  // Written in place: it may be a device, or a file mounted by itself, like Kubernetes' termination log.
+  if (const auto failure = process::file_sink(destination)->write(text)) throw std::system_error(failure);
+}
+
+}  // namespace safelaunch::supervisor

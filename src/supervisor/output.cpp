@@ -1,0 +1,164 @@
+#include "safelaunch/supervisor/output.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "safelaunch/process/channel.hpp"
+
+namespace safelaunch::supervisor {
+namespace {
+
+int own_descriptor(model::Stream stream) {
+  return stream == model::Stream::out ? STDOUT_FILENO : STDERR_FILENO;
+}
+
+}  // namespace
+
+Output::Output(JobContext& job, const model::Plan& plan, std::filesystem::path log_folder, Listener listener)
+    : job_(job),
+      plan_(plan),
+      log_folder_(std::move(log_folder)),
+      listener_(std::move(listener)),
+      retry_(job.loop) {
+  job_.console.on_progress([this] { reconsider(); });
+  for (const auto stream : model::both_streams) {
+    if (job_.options.duplicate_filters.at(index_of(stream)).empty()) continue;
+    filtered_.at(index_of(stream)) = add_log_file(fmt::format("filtered_{}", log_name(stream)));
+  }
+}
+
+Output::~Output() { job_.console.on_progress({}); }
+
+std::array<util::Fd, 2> Output::connect(const model::ProcessPlan& process) {
+  return {connect(process, model::Stream::out), connect(process, model::Stream::err)};
+}
+
+util::Fd Output::connect(const model::ProcessPlan& process, model::Stream stream) {
+  const auto route = process.routes.at(index_of(stream));
+  // Under torchrun a stream is the terminal itself unless it is redirected.
+  const bool terminal = route.console && !route.log_file && job_.console.is_terminal(stream);
+  auto channel = terminal ? process::open_terminal_like(own_descriptor(stream)) : process::open_pipe();
+
+  auto& flow = flows_.emplace_back();
+  flow.process = static_cast<size_t>(process.local_rank);
+  flow.stream = stream;
+  if (route.console) flow.console = job_.console.add_source(stream, route.teed() ? process.tee_prefix : "");
+  if (route.log_file)
+    flow.files.push_back(add_log_file(fmt::format("{}/{}", process.local_rank, log_name(stream))));
+  if (route.teed() && filtered_.at(index_of(stream)) != nullptr) {
+    flow.filter.emplace(job_.options.duplicate_filters.at(index_of(stream)), process.tee_prefix);
+  }
+  const bool only_full_copy = !job_.options.log_dir.empty() && !log_folder_.empty() && !route.log_file;
+  flow.files.push_back(
+      add_file(job_.run_directory.open_capture(
+                   RunDirectory::capture_name(plan_.attempt, process.local_rank, stream), only_full_copy),
+               [&job = job_](std::error_code error) { job.run_directory.complain(error); }));
+  std::erase(flow.files, nullptr);
+
+  flow.reader.emplace(
+      job_.loop, std::move(channel.ours), [this, &flow](std::string_view bytes) { carry(flow, bytes); },
+      [this, &flow] { end(flow); });
+  return std::move(channel.theirs);
+}
+
+process::Writer* Output::add_file(std::unique_ptr<process::Sink> sink,
+                                  const std::function<void(std::error_code)>& complain) {
+  if (!sink) return nullptr;
+  auto& loop = job_.loop;
+  const auto reconsider_if_there = [self = std::weak_ptr(self_)] {
+    if (const auto output = self.lock()) (*output)->reconsider();
+  };
+  return &files_.emplace_back(
+      std::move(sink),
+      process::Writer::Settings{
+          .on_progress = [&loop, reconsider_if_there] { loop.post(reconsider_if_there); },
+          .on_error =
+              [&loop, complain](std::error_code error) { loop.post([complain, error] { complain(error); }); },
+      });
+}
+
+process::Writer* Output::add_log_file(const std::filesystem::path& name) {
+  if (log_folder_.empty()) return nullptr;
+  const auto complain = [&console = job_.console, path = log_folder_ / name](std::error_code error) {
+    console.warn_once(
+        "files", fmt::format("cannot write to {} ({}); the job goes on", path.string(), error.message()));
+  };
+  try {
+    return add_file(process::file_sink(log_folder_ / name), complain);
+  } catch (const std::system_error& error) {
+    complain(error.code());
+    return nullptr;
+  }
+}
+
+void Output::carry(Flow& flow, std::string_view bytes) {
+  if (flow.console) job_.console.write(*flow.console, bytes);
+  for (auto* file : flow.files) file->write(bytes);
+  if (flow.filter) filtered_.at(index_of(flow.stream))->write(flow.filter->feed(bytes));
+  flow.tail.feed(bytes);
+  listener_(flow.process, flow.stream, bytes);
+  if (congested(flow)) {
+    flow.reader->pause();
+    paused_.push_back(&flow);
+  }
+  reconsider();
+}
+
+void Output::end(Flow& flow) {
+  if (flow.console) job_.console.close(*flow.console);
+  if (flow.filter) filtered_.at(index_of(flow.stream))->write(flow.filter->finish());
+}
+
+bool Output::congested(const Flow& flow) const {
+  return (flow.console && job_.console.congested(*flow.console)) ||
+         (flow.filter && filtered_.at(index_of(flow.stream))->congested()) ||
+         std::any_of(flow.files.begin(), flow.files.end(),
+                     [](const auto* file) { return file->congested(); });
+}
+
+void Output::reconsider() {
+  std::erase_if(paused_, [this](Flow* flow) {
+    if (congested(*flow)) return false;
+    flow->reader->resume();
+    return true;
+  });
+  // A stall announces itself with no event.
+  if (!paused_.empty() && !retry_.pending()) retry_.start(util::Seconds(0.1), [this] { reconsider(); });
+}
+
+void Output::follow_window_size() {
+  for (const auto& flow : flows_) process::copy_window_size(own_descriptor(flow.stream), flow.reader->fd());
+}
+
+void Output::drain() {
+  for (auto& flow : flows_) {
+    flow.reader->drain();
+    if (!flow.reader->ended()) end(flow);
+  }
+  paused_.clear();
+  for (auto& flow : flows_) flow.reader.reset();
+  job_.console.end_sources();
+}
+
+void Output::close_files() {
+  std::vector<const process::Writer*> writers;
+  for (auto& file : files_) {
+    file.close();
+    writers.push_back(&file);
+  }
+  if (!job_.wait_for(writers))
+    job_.console.warn_once("files", "writing to a log file has stalled, so it lacks its end");
+}
+
+std::vector<model::Quote> Output::last_lines(size_t process) const {
+  for (const auto stream : {model::Stream::err, model::Stream::out}) {
+    const auto name = RunDirectory::capture_name(plan_.attempt, static_cast<int>(process), stream);
+    auto lines = flows_.at(process * 2 + index_of(stream)).tail.last_lines(name);
+    if (!lines.empty()) return lines;
+  }
+  return {};
+}
+
+}  // namespace safelaunch::supervisor
