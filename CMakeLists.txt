@@ -27,6 +27,7 @@ include(cmake/Embed.cmake)
 
 safelaunch_add_rooms()
 add_subdirectory(launcher)
+add_subdirectory(selftest)
 
 if(BUILD_TESTING)
   enable_testing()

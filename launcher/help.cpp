@@ -13,6 +13,7 @@ constexpr auto usage = R"(Launches a PyTorch job, and says which rank failed fir
   safelaunch --nproc N -- COMMAND [ARG...]   start a command once per rank
   safelaunch [OPTIONS] -- COMMAND [ARG...]   wrap a command that starts its own ranks
   safelaunch [OPTIONS] SCRIPT [ARG...]       as torchrun, with all of its options
+  safelaunch doctor [--json]                 check this machine
 )";
 
 std::string option_rows(bool main) {

@@ -2,6 +2,8 @@
 
 #include "command_line.hpp"
 #include "commands.hpp"
+#include "preflight.hpp"
+#include "safelaunch/plan/pinning.hpp"
 #include "safelaunch/process/environment.hpp"
 #include "safelaunch/process/guardian.hpp"
 #include "safelaunch/supervisor/job.hpp"
@@ -25,9 +27,12 @@ int launch_command(const Arguments& arguments) {
   const auto site = supervisor::survey_site(options, environment);
   const auto preview = supervisor::preview_plan(options, site);
   supervisor::check_runnable(options, preview, site);
-  for (const auto& notice : options.notices) {
-    util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");
+  for (const auto& notices : {options.notices, site.notices, plan::pinning_warnings(options, preview)}) {
+    for (const auto& notice : notices) {
+      util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");
+    }
   }
+  if (options.preflight && !passes_preflight(options, site, preview)) return 1;
   if (options.dry_run) return print_and_succeed(plan::describe(preview));
 
   return process::run_guarded(options.stop_signals, [&](process::Lifeline lifeline) {

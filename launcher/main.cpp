@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "commands.hpp"
+#include "safelaunch/gpu/reader_process.hpp"
 #include "safelaunch/util/error.hpp"
 #include "safelaunch/util/text.hpp"
 
@@ -11,8 +12,11 @@ namespace safelaunch::launcher {
 namespace {
 
 int dispatch(const Arguments& arguments) {
-  const std::map<std::string_view, int (*)(const Arguments&)> subcommands = {};
+  const std::map<std::string_view, int (*)(const Arguments&)> subcommands = {
+      {"doctor", doctor_command},
+  };
   if (!arguments.empty()) {
+    if (arguments.front() == gpu::reader_argument) gpu::serve_readings();
     if (const auto found = subcommands.find(arguments.front()); found != subcommands.end()) {
       return found->second({arguments.begin() + 1, arguments.end()});
     }

@@ -47,7 +47,14 @@ std::vector<OptionSpec> own_options() {
          given.wrap = read_switch(value.text) ? value.source : Source::none;
        }},
       {"run-dir", "DIR", ours, "where the report and the captured output go", store(&plan::Options::run_dir)},
-      {"gpus", "LIST", ours, "the job's GPUs, out of those it is allowed", store(&plan::Options::gpus)},
+      {"gpus", "LIST|free:N", ours, "the job's GPUs, out of those it is allowed",
+       store(&plan::Options::gpus)},
+      {"spare-gpus", "LIST", ours, "GPUs that a policy may use in place of a faulty one",
+       store(&plan::Options::spare_gpus)},
+      {"preflight", "", ours, "run the doctor's quick checks first",
+       [](Given& given, const Value& value) { given.options.preflight = read_switch(value.text); }},
+      {"no-gpu-monitor", "", ours, "do not read the GPUs while the job runs",
+       [](Given& given, const Value& value) { given.options.gpu_monitor = !read_switch(value.text); }},
       {"pin", "job|rank|none", ours, "each rank sees the job's GPUs, only its own, or what it inherits",
        [](Given& given, const Value& value) {
          given.options.pin = static_cast<plan::Pin>(read_choice(value.text, {"job", "rank", "none"}));
@@ -88,9 +95,8 @@ std::vector<OptionSpec> torchrun_worker_options() {
        }},
       {"numa-binding", "MODE", OptionSpec::torchrun, "node, socket, exclusive or core-complex",
        [](Given& given, const Value& value) {
-         read_choice(value.text, {"node", "socket", "exclusive", "core-complex"});
-         given.options.numa_binding = value.text;
-         given.options.notices.emplace_back("--numa-binding has no effect: ranks are not bound to CPUs");
+         given.options.numa_binding = static_cast<plan::NumaMode>(
+             read_choice(value.text, {"node", "socket", "exclusive", "core-complex"}));
        }},
       {"monitor-interval", "DURATION", theirs, "how long after a failure the other ranks are stopped (0.1)",
        [](Given& given, const Value& value) { given.options.monitor_interval = read_duration(value.text); }},

@@ -82,8 +82,9 @@ void check_pinning(const plan::Options& options) {
   if (options.gpus_per_rank != 1 && options.pin != plan::Pin::rank) {
     throw util::UsageError("--gpus-per-rank needs --pin rank");
   }
-  if (options.pin == plan::Pin::none && !options.gpus.empty()) {
-    throw util::UsageError("--gpus cannot go with --pin none, which leaves the GPUs as they are");
+  if (options.pin == plan::Pin::none && !(options.gpus + options.spare_gpus).empty()) {
+    throw util::UsageError(
+        "--gpus and --spare-gpus cannot go with --pin none, which leaves the GPUs as they are");
   }
   if (options.pin == plan::Pin::rank && options.wrap) {
     throw util::UsageError("--pin rank needs --nproc: a wrapped command starts its own ranks");

@@ -1,5 +1,7 @@
 include(GoogleTest)
 
+add_subdirectory(fake_gpu)
+
 # tests/unit/ROOM/ becomes the program unit_ROOM.
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
 foreach(room IN LISTS folders)

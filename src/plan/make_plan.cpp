@@ -133,12 +133,14 @@ model::Plan make_plan(const Options& options, const model::Workload& workload, c
       process.rank = local_rank;
       process.environment.merge(rank_variables(options, site, setting, local_rank));
     }
-    pin_gpus(options, site.inherited, site.nproc, process);
-    for (const auto& [name, value] : workload.environment) process.environment[name] = value;
     for (const auto stream : model::both_streams) {
       process.routes.at(index_of(stream)) = route_of(options, local_rank, stream);
     }
     plan.processes.push_back(std::move(process));
+  }
+  pin_processes(options, workload, site, plan);
+  for (auto& process : plan.processes) {
+    for (const auto& [name, value] : workload.environment) process.environment[name] = value;
   }
   return plan;
 }
@@ -148,6 +150,7 @@ std::string describe(const model::Plan& plan) {
   for (const auto& process : plan.processes) {
     text += fmt::format("{}: {}\n", process.rank ? fmt::format("rank {}", *process.rank) : "command",
                         util::shell_join(process.argv));
+    if (!process.cpus.empty()) text += fmt::format("  on CPUs {}\n", util::format_ranges(process.cpus));
     for (const auto& [name, value] : process.environment) {
       text += fmt::format("  {}={}\n", name, util::shell_quote(value));
     }

@@ -2,76 +2,82 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
+#include "safelaunch/plan/gpu_warnings.hpp"
 #include "safelaunch/util/error.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::plan {
 namespace {
 
-std::vector<std::string> gpu_list(std::string_view text) {
-  auto entries = util::split(text, ',');
-  for (auto& entry : entries) entry = std::string(util::trim(entry));
-  return entries;
+void show_gpus(const std::vector<std::string>& gpus, const Site& site, model::ProcessPlan& process) {
+  for (auto& [name, value] : variables_showing(gpus, site.gpus, site.inherited))
+    process.environment[name] = value;
 }
 
-/// AMD's builds of torch read a variable of their own first.
-bool uses_hip(const model::Environment& inherited) {
-  return !model::lookup(inherited, "HIP_VISIBLE_DEVICES").value_or("").empty();
+void pin_to_own_gpus(const Options& options, const Site& site, const model::Plan& plan,
+                     model::ProcessPlan& process) {
+  const int needed = site.nproc * options.gpus_per_rank;
+  if (plan.gpus && needed > std::ssize(*plan.gpus)) {
+    throw util::UsageError(fmt::format("--pin rank needs {} GPUs for {} ranks, and the job has {} ({})",
+                                       needed, site.nproc, plan.gpus->size(), util::join(*plan.gpus, ",")));
+  }
+  std::vector<std::string> own;
+  for (int i = 0; i < options.gpus_per_rank; ++i) {
+    const int place = (process.local_rank * options.gpus_per_rank) + i;
+    own.push_back(plan.gpus ? plan.gpus->at(place) : std::to_string(place));
+  }
+  show_gpus(own, site, process);
+  process.gpu = own.front();
+  process.environment["LOCAL_RANK"] = "0";
+}
+
+void bind_to_cpus(const Options& options, const Site& site, model::Plan& plan) {
+  // Of each rank's first GPU. GPUs without a rank count too, as torchrun keeps a share for them.
+  constexpr int no_node = -1;
+  std::vector<int> nodes;
+  for (size_t place = 0; plan.gpus && place < plan.gpus->size(); place += options.gpus_per_rank) {
+    const auto found = site.numa_node_of_gpu.find(plan.gpus->at(place));
+    nodes.push_back(found != site.numa_node_of_gpu.end() ? found->second : no_node);
+  }
+  for (size_t rank = 0; rank < std::min(nodes.size(), plan.processes.size()); ++rank) {
+    plan.processes[rank].cpus = cpus_near_gpu(*options.numa_binding, site.cpus, nodes, rank);
+  }
 }
 
 }  // namespace
 
-std::optional<std::vector<std::string>> job_gpus(const Options& options,
-                                                 const model::Environment& inherited) {
-  const auto allowed =
-      model::lookup(inherited, uses_hip(inherited) ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES");
-  if (options.gpus.empty()) return allowed ? std::optional(gpu_list(*allowed)) : std::nullopt;
-
-  const auto chosen = gpu_list(options.gpus);
-  const auto permitted = gpu_list(allowed.value_or(options.gpus));
-  for (const auto& gpu : chosen) {
-    if (gpu.empty() || std::count(chosen.begin(), chosen.end(), gpu) > 1) {
-      throw util::UsageError(fmt::format("--gpus {} has an empty or repeated entry", options.gpus));
-    }
-    if (std::find(permitted.begin(), permitted.end(), gpu) == permitted.end()) {
-      throw util::UsageError(
-          fmt::format("--gpus names GPU {}, which is not in CUDA_VISIBLE_DEVICES={}", gpu, *allowed));
+void pin_processes(const Options& options, const model::Workload& workload, const Site& site,
+                   model::Plan& plan) {
+  plan.gpus = workload.gpus.empty() ? site.gpus.gpus : workload.gpus;
+  for (model::ProcessPlan& process : plan.processes) {
+    if (options.pin == Pin::rank) {
+      pin_to_own_gpus(options, site, plan, process);
+    } else if (options.pin == Pin::job && plan.gpus) {
+      if (site.gpus.narrowed || !workload.gpus.empty()) show_gpus(*plan.gpus, site, process);
+      if (process.rank && process.local_rank < std::ssize(*plan.gpus))
+        process.gpu = plan.gpus->at(process.local_rank);
     }
   }
-  return chosen;
+  if (options.numa_binding && !options.wrap) bind_to_cpus(options, site, plan);
 }
 
-void pin_gpus(const Options& options, const model::Environment& inherited, int nproc,
-              model::ProcessPlan& process) {
-  if (options.pin == Pin::none) return;
-  const auto gpus = job_gpus(options, inherited);
-  const auto show = [&](const std::vector<std::string>& visible) {
-    process.environment["CUDA_VISIBLE_DEVICES"] = util::join(visible, ",");
-    if (uses_hip(inherited)) process.environment["HIP_VISIBLE_DEVICES"] = util::join(visible, ",");
-  };
-
-  if (options.pin == Pin::job) {
-    if (!gpus) return;
-    if (!options.gpus.empty()) show(*gpus);
-    if (process.rank && process.local_rank < std::ssize(*gpus)) process.gpu = gpus->at(process.local_rank);
-    return;
+std::vector<std::string> pinning_warnings(const Options& options, const model::Plan& plan) {
+  std::vector<std::string> warnings;
+  if (options.pin == Pin::rank && plan.processes.size() > 1)
+    warnings.push_back(pin_rank_warning(options.command));
+  if (!options.numa_binding) return warnings;
+  std::vector<int> unbound;
+  for (const model::ProcessPlan& process : plan.processes) {
+    if (process.cpus.empty()) unbound.push_back(process.local_rank);
   }
-
-  if (gpus && nproc * options.gpus_per_rank > std::ssize(*gpus)) {
-    throw util::UsageError(fmt::format("--pin rank needs {} GPUs for {} ranks, and the job has {} ({})",
-                                       nproc * options.gpus_per_rank, nproc, gpus->size(),
-                                       util::join(*gpus, ",")));
+  if (options.wrap) {
+    warnings.emplace_back("--numa-binding has no effect on a wrapped command, which starts its own ranks");
+  } else if (!unbound.empty()) {
+    warnings.push_back(
+        fmt::format("--numa-binding has no effect on rank{} {}: no GPU with enough CPUs near it was found",
+                    unbound.size() == 1 ? "" : "s", util::format_ranges(unbound)));
   }
-  std::vector<std::string> own;
-  for (int i = 0; i < options.gpus_per_rank; ++i) {
-    const int position = process.local_rank * options.gpus_per_rank + i;
-    own.push_back(gpus ? gpus->at(position) : std::to_string(position));
-  }
-  show(own);
-  process.gpu = own.front();
-  process.environment["LOCAL_RANK"] = "0";
+  return warnings;
 }
 
 }  // namespace safelaunch::plan

@@ -1,5 +1,6 @@
 #include "safelaunch/process/spawn.hpp"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -26,11 +27,22 @@ std::vector<const char*> null_terminated(const std::vector<std::string>& strings
   return pointers;
 }
 
+/// One cpu_set_t holds only 1024 CPUs.
+std::vector<cpu_set_t> cpu_mask(const std::vector<int>& cpus) {
+  std::vector<cpu_set_t> mask;
+  for (const int cpu : cpus) {
+    mask.resize(std::max<size_t>(mask.size(), (cpu / CPU_SETSIZE) + 1));
+    CPU_SET(cpu % CPU_SETSIZE, &mask[cpu / CPU_SETSIZE]);
+  }
+  return mask;
+}
+
 /// Runs between fork and exec, so it makes system calls and nothing else.
 struct WorkerSetup {
   const SpawnRequest& request;
   const Inheritance& inheritance;
   int supervisor = ::getpid();
+  std::vector<cpu_set_t> cpus = cpu_mask(request.cpus);
 
   template <typename Launcher, typename Path, typename Argv>
   bp::error_code on_exec_setup(Launcher& /*launcher*/, const Path& /*program*/, Argv& /*argv*/) const {
@@ -41,6 +53,7 @@ struct WorkerSetup {
     if (::dup2(request.output[0], STDOUT_FILENO) < 0 || ::dup2(request.output[1], STDERR_FILENO) < 0) {
       return {errno, bp::system_category()};
     }
+    if (!cpus.empty()) ::sched_setaffinity(0, cpus.size() * sizeof(cpu_set_t), cpus.data());
     ::setrlimit(RLIMIT_NOFILE, &inheritance.open_files);
     for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_DFL);
     // Our handlers would swallow a signal that comes before the exec.

@@ -9,16 +9,11 @@
 #include <map>
 
 #include "safelaunch/util/file.hpp"
+#include "safelaunch/util/helper_process.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::process {
 namespace {
-
-/// After `unshare --pid` without a new /proc, its numbers name other processes than ours do.
-bool proc_is_ours() {
-  std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self", ignored) == std::to_string(::getpid());
-}
 
 bool mask_has(const std::string& status, std::string_view field, int signal) {
   const size_t at = status.find(field);
@@ -28,6 +23,11 @@ bool mask_has(const std::string& status, std::string_view field, int signal) {
 }
 
 }  // namespace
+
+bool proc_is_ours() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self", ignored) == std::to_string(::getpid());
+}
 
 std::optional<ProcessInfo> inspect(int pid) {
   const auto stat = util::read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
@@ -69,6 +69,7 @@ std::vector<ProcessInfo> descendants_of(int pid) {
     while (auto child = by_parent.extract(parent)) found.push_back(std::move(child.mapped()));
   };
   take_children(pid);
+  std::erase_if(found, [](const ProcessInfo& child) { return util::is_helper(child.pid); });
   for (size_t next = 0; next < found.size();) take_children(found[next++].pid);
   return found;
 }

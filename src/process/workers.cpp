@@ -4,11 +4,18 @@
 
 #include <csignal>
 
+#include "safelaunch/util/helper_process.hpp"
+
 namespace safelaunch::process {
 
 void Workers::add(int pid) {
   started_.insert(pid);
   running_.insert(pid);
+}
+
+bool Workers::any_left() const {
+  return !running_.empty() || !util::any_helper_started() || !proc_is_ours() ||
+         !descendants_of(::getpid()).empty();
 }
 
 void Workers::signal_groups(int signal) {

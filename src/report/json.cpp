@@ -4,6 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "gpu_json.hpp"
+
 namespace safelaunch::report {
 namespace {
 
@@ -63,7 +65,11 @@ Json json_of(const model::RankEvidence& rank) {
 Json json_of(const model::AttemptRecord& attempt) {
   Json ranks = Json::array();
   for (const auto& rank : attempt.evidence.ranks) ranks.push_back(json_of(rank));
-  return {{"changes", Json::array()}, {"diagnosis", json_of(attempt.diagnosis)}, {"ranks", ranks}};
+  return {{"changes", Json::array()},
+          {"diagnosis", json_of(attempt.diagnosis)},
+          {"ranks", ranks},
+          {"gpus", json_of_gpus(attempt.evidence.gpus)},
+          {"checks", json_of_checks(attempt.evidence.checks)}};
 }
 
 std::string dump(const Json& json) {
@@ -84,6 +90,10 @@ std::string report_json(const model::Report& report) {
                {"started_at", report.started_at},
                {"diagnosis", json_of(report.diagnosis)},
                {"attempts", attempts}});
+}
+
+std::string checks_json(const std::vector<model::Check>& checks) {
+  return dump({{"format", report_format}, {"checks", json_of_checks(checks)}});
 }
 
 std::string diagnosis_json(const std::optional<model::Diagnosis>& diagnosis) {

@@ -3,6 +3,8 @@ safelaunch_room(supervisor
     attempt
     coordination
     diagnosis
+    doctor
+    gpu
     plan
     process
     report

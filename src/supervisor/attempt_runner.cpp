@@ -67,7 +67,8 @@ class Runner {
  private:
   void start_processes() {
     for (const auto& process : plan_.processes) {
-      process::SpawnRequest request{.argv = process.argv, .environment = process.environment};
+      process::SpawnRequest request{
+          .argv = process.argv, .environment = process.environment, .cpus = process.cpus};
       request.environment.insert(job_.site.inherited.begin(), job_.site.inherited.end());
       witnesses_.tell([&](Witness& witness) { witness.prepare(context_.pids.size(), request.environment); });
       try {
@@ -114,7 +115,7 @@ class Runner {
       apply(attempt::ProcessEnded{index, child.exit});
       witnesses_.tell([&](Witness& witness) { witness.on_ended(index); });
     }
-    apply(attempt::Reaped{reaping.children_left});
+    apply(attempt::Reaped{reaping.children_left && workers_.any_left()});
   }
 
   void apply(const attempt::Event& event) {

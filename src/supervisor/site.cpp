@@ -9,8 +9,8 @@
 #include <climits>
 
 #include "safelaunch/coordination/store_server.hpp"
-#include "safelaunch/plan/pinning.hpp"
 #include "safelaunch/process/environment.hpp"
+#include "safelaunch/supervisor/gpu_survey.hpp"
 #include "safelaunch/util/error.hpp"
 #include "safelaunch/util/file.hpp"
 #include "safelaunch/util/random.hpp"
@@ -26,49 +26,19 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-std::string script_interpreter(const model::Environment& environment) {
-  if (auto chosen = model::lookup(environment, "PYTHON_EXEC").value_or(""); !chosen.empty()) return chosen;
-  std::error_code ignored;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel hands this pointer over as an integer.
-  const auto* invoked_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
-  // The first is a link to us, where there is one.
-  for (const auto& binary :
-       {fs::absolute(invoked_as, ignored), fs::read_symlink("/proc/self/exe", ignored)}) {
-    const auto bin = binary.lexically_normal().parent_path();
-    const bool in_environment =
-        is_there(bin.parent_path() / "pyvenv.cfg") || is_there(bin.parent_path() / "conda-meta");
-    if (in_environment && is_there(bin / "python")) return bin / "python";
-  }
-  return process::find_program("python3", environment).value_or("python3");
-}
-
 std::string read_nccl_conf(const model::Environment& environment) {
   auto own = model::lookup(environment, "NCCL_CONF_FILE").value_or("");
   if (own.empty()) own = model::lookup(environment, "HOME").value_or("") + "/.nccl.conf";
   return util::read_file(own).value_or("") + "\n" + util::read_file("/etc/nccl.conf").value_or("");
 }
 
-int count_gpus(const plan::Options& options, const model::Environment& environment) {
-  if (const auto listed = plan::job_gpus(options, environment)) {
-    // CUDA reads the list up to its first invalid entry.
-    const auto invalid = [](const std::string& gpu) { return gpu.empty() || gpu.starts_with('-'); };
-    return static_cast<int>(std::find_if(listed->begin(), listed->end(), invalid) - listed->begin());
-  }
-  int count = 0;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator("/dev", ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("nvidia") && util::parse_number<int>(name.substr(6))) ++count;
-  }
-  return count;
-}
-
-int count_ranks(const plan::Options& options, const model::Environment& environment) {
+int count_ranks(const plan::Options& options, const plan::GpuChoice& choice) {
   if (const auto number = util::parse_number<int>(options.nproc)) return *number;
   if (options.nproc == "xpu")
     throw util::UsageError("--nproc xpu: safelaunch cannot count XPUs; give their number");
   if (options.nproc != "cpu") {
-    if (const int ranks = count_gpus(options, environment) / options.gpus_per_rank; ranks > 0) return ranks;
+    const int gpus = choice.gpus ? static_cast<int>(choice.gpus->size()) : 0;
+    if (const int ranks = gpus / options.gpus_per_rank; ranks > 0) return ranks;
     if (options.nproc == "gpu")
       throw util::UsageError("--nproc gpu: no GPU is visible here; give a number of ranks");
   }
@@ -98,18 +68,37 @@ std::optional<std::string> interpreted_file(const std::vector<std::string>& argv
 
 }  // namespace
 
+std::string script_interpreter(const model::Environment& environment) {
+  if (auto chosen = model::lookup(environment, "PYTHON_EXEC").value_or(""); !chosen.empty()) return chosen;
+  std::error_code ignored;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel hands this pointer over as an integer.
+  const auto* invoked_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
+  // The first is a link to us, where there is one.
+  for (const auto& binary :
+       {fs::absolute(invoked_as, ignored), fs::read_symlink("/proc/self/exe", ignored)}) {
+    const auto bin = binary.lexically_normal().parent_path();
+    const bool in_environment =
+        is_there(bin.parent_path() / "pyvenv.cfg") || is_there(bin.parent_path() / "conda-meta");
+    if (in_environment && is_there(bin / "python")) return bin / "python";
+  }
+  return process::find_program("python3", environment).value_or("python3");
+}
+
 plan::Site survey_site(const plan::Options& options, model::Environment environment) {
   // These two describe this launcher alone, and would mislead one inside it.
   environment.erase("SAFELAUNCH_RUN_DIR");
   environment.erase("SAFELAUNCH_WRAP");
   std::array<char, HOST_NAME_MAX + 1> hostname{};
   ::gethostname(hostname.data(), HOST_NAME_MAX);
-  return {.inherited = environment,
-          .hostname = hostname.data(),
-          .python = script_interpreter(environment),
-          .nproc = count_ranks(options, environment),
-          .run_id = options.rendezvous.run_id.empty() ? util::random_uuid() : options.rendezvous.run_id,
-          .nccl_conf = read_nccl_conf(environment)};
+  plan::Site site{
+      .inherited = environment,
+      .hostname = hostname.data(),
+      .python = script_interpreter(environment),
+      .run_id = options.rendezvous.run_id.empty() ? util::random_uuid() : options.rendezvous.run_id,
+      .nccl_conf = read_nccl_conf(environment)};
+  survey_gpus(options, site);
+  site.nproc = count_ranks(options, site.gpus);
+  return site;
 }
 
 model::Plan preview_plan(const plan::Options& options, const plan::Site& site) {

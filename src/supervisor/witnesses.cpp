@@ -1,5 +1,6 @@
 #include "safelaunch/supervisor/error_files.hpp"
 #include "safelaunch/supervisor/expiry_timers.hpp"
+#include "safelaunch/supervisor/gpu_witness.hpp"
 #include "safelaunch/supervisor/witness.hpp"
 
 namespace safelaunch::supervisor {
@@ -9,6 +10,7 @@ Witnesses::Witnesses(AttemptContext& attempt) : console_(attempt.job.console) {
   const auto makers = {
       make_error_file_witness,
       make_expiry_timer_witness,
+      make_gpu_witness,
   };
   for (const auto& make : makers) {
     guarded([&] {

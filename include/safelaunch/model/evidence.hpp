@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "safelaunch/model/check.hpp"
 #include "safelaunch/model/diagnosis.hpp"
 #include "safelaunch/model/exit.hpp"
+#include "safelaunch/model/gpu.hpp"
 #include "safelaunch/model/probe_record.hpp"
 #include "safelaunch/model/workload.hpp"
 #include "safelaunch/util/units.hpp"
@@ -53,6 +55,10 @@ struct Evidence {
   bool wrapped = false;
   std::optional<int> world_size;
   std::vector<RankEvidence> ranks;
+  /// Absent where no GPU was read.
+  std::optional<GpuEvidence> gpus;
+  /// The doctor's checks that were run after the failure.
+  std::vector<Check> checks;
   /// The signal from outside that stopped the job before any rank had failed.
   std::optional<int> stop_signal;
   std::optional<LaunchFailure> launch_failure;

@@ -37,6 +37,8 @@ struct ProcessPlan {
   Environment environment;
   /// The GPU that this rank is expected to use, as CUDA_VISIBLE_DEVICES would name it.
   std::string gpu;
+  /// The CPUs that it is bound to. Empty leaves it unbound.
+  std::vector<int> cpus;
   std::array<Route, 2> routes;
   std::string tee_prefix;
 };
@@ -45,6 +47,8 @@ struct ProcessPlan {
 struct Plan {
   int attempt = 0;
   std::optional<int> world_size;
+  /// The job's GPUs, as CUDA_VISIBLE_DEVICES names them. Nothing means all, unlisted.
+  std::optional<std::vector<std::string>> gpus;
   std::vector<ProcessPlan> processes;
 };
 

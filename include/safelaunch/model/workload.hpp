@@ -15,6 +15,8 @@ struct Workload {
   std::vector<std::string> command;
   /// Variables for every worker. They beat the inherited ones.
   Environment environment;
+  /// Where not empty, the job's GPUs in place of those that it began with.
+  std::vector<std::string> gpus;
 
   bool operator==(const Workload&) const = default;
 };

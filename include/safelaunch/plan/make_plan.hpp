@@ -4,6 +4,7 @@
 #include <string>
 
 #include "safelaunch/model/plan.hpp"
+#include "safelaunch/plan/gpu_choice.hpp"
 #include "safelaunch/plan/options.hpp"
 
 namespace safelaunch::plan {
@@ -20,6 +21,12 @@ struct Site {
   std::string run_id;
   /// The text of NCCL's configuration files.
   std::string nccl_conf;
+  GpuChoice gpus;
+  /// Read only for --numa-binding. The nodes are by GPU id.
+  model::CpuTopology cpus;
+  std::map<std::string, int> numa_node_of_gpu;
+  /// What the user should know of this machine before the job starts.
+  std::vector<std::string> notices;
 };
 
 /// What differs from one attempt to the next.

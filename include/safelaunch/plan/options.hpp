@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "safelaunch/model/plan.hpp"
+#include "safelaunch/plan/numa_binding.hpp"
 #include "safelaunch/util/units.hpp"
 
 namespace safelaunch::plan {
@@ -59,7 +60,10 @@ struct Options {
   std::string gpus;
   Pin pin = Pin::job;
   int gpus_per_rank = 1;
-  std::string numa_binding;
+  std::string spare_gpus;
+  std::optional<NumaMode> numa_binding;
+  bool gpu_monitor = true;
+  bool preflight = false;
 
   std::string run_dir;
   std::string log_dir;

@@ -1,15 +1,16 @@
 #pragma once
 
 #include "safelaunch/model/plan.hpp"
-#include "safelaunch/plan/options.hpp"
+#include "safelaunch/plan/make_plan.hpp"
 
 namespace safelaunch::plan {
 
-/// The job's GPUs as CUDA_VISIBLE_DEVICES names them. Nothing means all, unlisted.
-std::optional<std::vector<std::string>> job_gpus(const Options& options, const model::Environment& inherited);
+/// Gives each process its GPUs under --pin, and its CPUs under --numa-binding. Throws util::UsageError where
+/// there are too few GPUs for --pin rank.
+void pin_processes(const Options& options, const model::Workload& workload, const Site& site,
+                   model::Plan& plan);
 
-/// Applies --pin and --gpus to one process.
-void pin_gpus(const Options& options, const model::Environment& inherited, int nproc,
-              model::ProcessPlan& process);
+/// What the user should know of a plan's pinning before it runs.
+std::vector<std::string> pinning_warnings(const Options& options, const model::Plan& plan);
 
 }  // namespace safelaunch::plan

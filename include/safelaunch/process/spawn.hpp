@@ -12,6 +12,8 @@ namespace safelaunch::process {
 struct SpawnRequest {
   std::vector<std::string> argv;
   model::Environment environment;
+  /// The CPUs to bind it to; empty for no binding.
+  std::vector<int> cpus;
   /// Its stdout and stderr. It shares our stdin.
   std::array<int, 2> output{};
 };

@@ -25,9 +25,13 @@ struct ProcessInfo {
   uint64_t resident_bytes = 0;
 };
 
+/// After `unshare --pid` without a new /proc, its numbers name other processes than ours do.
+bool proc_is_ours();
+
 std::optional<ProcessInfo> inspect(int pid);
 
-/// Parents come before their children. Empty where /proc belongs to another PID namespace.
+/// Parents come before their children, and our own util::HelperProcesses are left out.
+/// Empty where /proc belongs to another PID namespace.
 std::vector<ProcessInfo> descendants_of(int pid);
 
 enum class Disposition { standard, ignored, handled };

@@ -14,6 +14,9 @@ class Workers {
   void add(int pid);
   void mark_ended(int pid) { running_.erase(pid); }
 
+  /// For when we still have children: whether one of them is the job's, and not a helper of our own.
+  [[nodiscard]] bool any_left() const;
+
   /// Sends a stop signal to each worker's group, and wakes what is stopped so that it can act on it.
   void signal_groups(int signal);
   /// Sends SIGTERM to each orphan, with its group, unless a stop signal that it heeds has reached it already.

@@ -5,6 +5,9 @@
 // What happens before anything starts. Each function throws util::UsageError.
 namespace safelaunch::supervisor {
 
+/// The Python that runs a script.
+std::string script_interpreter(const model::Environment& environment);
+
 plan::Site survey_site(const plan::Options& options, model::Environment environment);
 
 /// The first attempt's plan, with a port that was free just now. Creates nothing.

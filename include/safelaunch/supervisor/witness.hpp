@@ -27,6 +27,8 @@ struct AttemptContext {
   std::function<void()> abort;
   /// The evidence so far, from every witness.
   std::function<model::Evidence()> evidence;
+  /// Each GPU's use and processes, at most 10 s old while the driver answers, or null. It never waits.
+  std::function<std::shared_ptr<const model::GpuInventory>()> latest_gpu_reading = [] { return nullptr; };
 
   [[nodiscard]] util::Seconds elapsed() const { return process::monotonic_now() - started; }
 };

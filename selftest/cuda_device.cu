@@ -1,0 +1,141 @@
+#include <cuda_runtime.h>
+#include <nccl.h>
+
+#include <cstring>
+
+#include "device.hpp"
+#include "pattern.hpp"
+
+namespace safelaunch::selftest {
+
+struct Communicator {
+  ncclComm_t handle = nullptr;
+};
+
+namespace {
+
+bool is_about_this_build(cudaError_t error) {
+  return error == cudaErrorInsufficientDriver || error == cudaErrorNoKernelImageForDevice ||
+         error == cudaErrorUnsupportedPtxVersion || error == cudaErrorStubLibrary ||
+         error == cudaErrorJitCompilerNotFound;
+}
+
+void check(cudaError_t error, const std::string& step) {
+  if (error == cudaSuccess) {
+    return;
+  }
+  const std::string message = step + ": " + cudaGetErrorString(error);
+  if (is_about_this_build(error)) {
+    throw Unsupported(message + " (the self-test was built with CUDA " +
+                      std::to_string(CUDART_VERSION / 1000) + ")");
+  }
+  throw std::runtime_error(message);
+}
+
+void check(ncclResult_t result, const std::string& step) {
+  if (result != ncclSuccess) {
+    throw std::runtime_error(step + ": " + ncclGetErrorString(result) + " " + ncclGetLastError(nullptr));
+  }
+}
+
+void use(int device) { check(cudaSetDevice(device), "cudaSetDevice"); }
+
+__global__ void fill_kernel(float* data, std::size_t count, std::uint32_t seed) {
+  const std::size_t index = static_cast<std::size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index < count) {
+    data[index] = pattern(index, seed);
+  }
+}
+
+}  // namespace
+
+int device_count() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "cudaGetDeviceCount");
+  return count;
+}
+
+Buffer allocate(int device, std::size_t count) {
+  use(device);
+  float* data = nullptr;
+  check(cudaMalloc(&data, count * sizeof(float)), "cudaMalloc");
+  Buffer buffer{device, count, std::shared_ptr<float>(data, [](float* p) { cudaFree(p); })};
+  check(cudaMemset(data, 0, count * sizeof(float)), "cudaMemset");
+  check(cudaDeviceSynchronize(), "cudaMemset");
+  return buffer;
+}
+
+void fill(const Buffer& buffer, std::uint32_t seed) {
+  constexpr unsigned threads = 256;
+  const auto blocks = static_cast<unsigned>((buffer.count + threads - 1) / threads);
+  use(buffer.device);
+  fill_kernel<<<blocks, threads>>>(buffer.data.get(), buffer.count, seed);
+  check(cudaGetLastError(), "kernel launch");
+  check(cudaDeviceSynchronize(), "kernel");
+}
+
+std::vector<float> download(const Buffer& buffer) {
+  std::vector<float> values(buffer.count);
+  use(buffer.device);
+  check(cudaMemcpy(values.data(), buffer.data.get(), buffer.count * sizeof(float), cudaMemcpyDeviceToHost),
+        "cudaMemcpy");
+  return values;
+}
+
+bool enable_peer_access(int from, int to) {
+  int possible = 0;
+  check(cudaDeviceCanAccessPeer(&possible, from, to), "cudaDeviceCanAccessPeer");
+  if (possible == 0) {
+    return false;
+  }
+  use(from);
+  const cudaError_t error = cudaDeviceEnablePeerAccess(to, 0);
+  cudaGetLastError();  // Otherwise the next kernel launch would report a tolerated error.
+  if (error == cudaErrorTooManyPeers) {
+    return false;
+  }
+  if (error != cudaErrorPeerAccessAlreadyEnabled) {
+    check(error, "cudaDeviceEnablePeerAccess");
+  }
+  return true;
+}
+
+void copy_to_peer(const Buffer& from, const Buffer& to) {
+  use(from.device);
+  check(cudaMemcpyPeer(to.data.get(), to.device, from.data.get(), from.device, from.count * sizeof(float)),
+        "cudaMemcpyPeer");
+  for (const int device : {from.device, to.device}) {
+    use(device);
+    check(cudaDeviceSynchronize(), "cudaMemcpyPeer");
+  }
+}
+
+std::string new_communicator_id() {
+  ncclUniqueId id;
+  check(ncclGetUniqueId(&id), "ncclGetUniqueId");
+  return std::string(id.internal, sizeof id.internal);
+}
+
+std::shared_ptr<Communicator> join(const std::string& id, int rank, int world_size) {
+  ncclUniqueId unique_id;
+  if (id.size() != sizeof unique_id.internal) {
+    throw std::runtime_error("the communicator's id has the wrong size");
+  }
+  std::memcpy(unique_id.internal, id.data(), id.size());
+  use(rank);
+  auto communicator = std::make_shared<Communicator>();
+  check(ncclCommInitRank(&communicator->handle, world_size, unique_id, rank), "ncclCommInitRank");
+  return communicator;
+}
+
+void all_reduce(Communicator& communicator, const Buffer& input, const Buffer& sum, int repeats) {
+  use(input.device);
+  for (int i = 0; i < repeats; ++i) {
+    check(ncclAllReduce(input.data.get(), sum.data.get(), input.count, ncclFloat, ncclSum,
+                        communicator.handle, nullptr),
+          "ncclAllReduce");
+  }
+  check(cudaDeviceSynchronize(), "ncclAllReduce");
+}
+
+}  // namespace safelaunch::selftest

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "safelaunch/util/embedded_file.hpp"
+
+namespace safelaunch::doctor {
+
+std::span<const util::EmbeddedFile> python_scripts();
+std::span<const util::EmbeddedFile> variable_lists();
+
+}  // namespace safelaunch::doctor
