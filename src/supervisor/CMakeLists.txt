@@ -6,6 +6,7 @@ safelaunch_room(supervisor
     doctor
     gpu
     plan
+    probe
     process
     report
   LIBRARIES nlohmann_json::nlohmann_json)

@@ -1,6 +1,7 @@
 #include "safelaunch/supervisor/error_files.hpp"
 #include "safelaunch/supervisor/expiry_timers.hpp"
 #include "safelaunch/supervisor/gpu_witness.hpp"
+#include "safelaunch/supervisor/probe_link.hpp"
 #include "safelaunch/supervisor/witness.hpp"
 
 namespace safelaunch::supervisor {
@@ -8,6 +9,7 @@ namespace safelaunch::supervisor {
 Witnesses::Witnesses(AttemptContext& attempt) : console_(attempt.job.console) {
   // In the order in which they add their evidence. A maker returns null where it has nothing to do.
   const auto makers = {
+      make_probe_witness,
       make_error_file_witness,
       make_expiry_timer_witness,
       make_gpu_witness,

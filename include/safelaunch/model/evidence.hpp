@@ -62,6 +62,8 @@ struct Evidence {
   /// The signal from outside that stopped the job before any rank had failed.
   std::optional<int> stop_signal;
   std::optional<LaunchFailure> launch_failure;
+  /// What workers' probes noted for the relaunch policy, oldest first.
+  std::vector<std::string> relaunch_notes;
 };
 
 }  // namespace safelaunch::model

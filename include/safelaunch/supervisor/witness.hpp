@@ -12,6 +12,8 @@
 
 namespace safelaunch::supervisor {
 
+class ProbeLink;
+
 /// An attempt, as its witnesses see it.
 struct AttemptContext {
   JobContext& job;
@@ -19,6 +21,8 @@ struct AttemptContext {
   const attempt::State& state;
   /// Null for a wrapped command.
   coordination::StoreServer* store = nullptr;
+  /// Null where the probe is off.
+  ProbeLink* probe = nullptr;
   /// On the monotonic clock. Times in Evidence count from here.
   util::Seconds started{};
   /// By local rank; filled as the processes start.

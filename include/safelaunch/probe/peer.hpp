@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "safelaunch/model/position.hpp"
+#include "safelaunch/model/probe_record.hpp"
+
+namespace safelaunch::probe {
+
+/// One Python process of the job, as its probe has described it.
+struct Peer {
+  int pid = 0;
+  /// The processes between it and the supervisor, nearest first.
+  std::vector<int> ancestors;
+  /// The process of the plan that it is, or descends from.
+  std::optional<size_t> slot;
+  bool forked = false;
+  /// The first words of its command line.
+  std::vector<std::string> command;
+  /// RANK, or else LOCAL_RANK, as it started.
+  std::optional<int> inherited_rank;
+  std::optional<int> local_rank;
+  /// Its index from torch.multiprocessing.spawn.
+  std::optional<int> spawn_index;
+  /// What it gave to, or got from, init_process_group().
+  std::optional<int> group_rank;
+  std::optional<int> world_size;
+  /// It has imported torch or joined a group, so it has a thread that replies.
+  bool can_answer = false;
+  std::optional<util::Seconds> ended;
+
+  model::ProbeRecord record;
+  /// Its latest reply.
+  std::optional<model::Position> answer;
+  /// Where the first exception that it did not get over was raised.
+  std::optional<model::Position> raised_at;
+  /// Each thread's stack from the dump signal, the main thread's last.
+  std::vector<model::Stack> dumped;
+};
+
+/// What a peer said that may call for action.
+struct News {
+  enum class Kind { introduced, milestone, failure, answer, store_request, note };
+  Kind kind;
+  /// The port of a store request, or a note for the relaunch policy.
+  std::string text;
+};
+
+/// Turns the bytes from one probe into its Peer. They are events in JSON, and faulthandler's text between
+/// them.
+class PeerReader {
+ public:
+  /// A longer line is dropped.
+  static constexpr size_t longest_line = size_t{1} << 20U;
+  static constexpr size_t most_exceptions = 32;
+
+  /// `socket` is where the probe reached us, and `started` the attempt's start on the monotonic clock.
+  PeerReader(Peer& peer, std::string socket, util::Seconds started)
+      : peer_(peer), socket_(std::move(socket)), started_(started) {}
+
+  /// `now` counts from the attempt's start.
+  std::vector<News> feed(std::string_view bytes, util::Seconds now);
+
+ private:
+  std::optional<News> read_event(std::string_view line);
+  void read_dump_line(std::string_view line, util::Seconds now);
+
+  Peer& peer_;
+  std::string socket_;
+  util::Seconds started_;
+  std::string line_;
+  std::vector<uint64_t> exception_ids_;
+  enum class Dump { none, native, crash, threads } dump_ = Dump::none;
+};
+
+}  // namespace safelaunch::probe

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "safelaunch/probe/server.hpp"
+#include "safelaunch/supervisor/witness.hpp"
+
+namespace safelaunch::supervisor {
+
+/// Loads the probe into an attempt's workers, and turns what it says into Evidence.
+class ProbeLink : public Witness {
+ public:
+  /// Throws std::system_error.
+  explicit ProbeLink(AttemptContext& attempt);
+
+  void prepare(size_t process, model::Environment& environment) override;
+  void on_finished() override { server_.drain(); }
+  void add_evidence(model::Evidence& evidence) override;
+
+  probe::Server& server() { return server_; }
+  /// One more listener for the probes' news.
+  void on_news(std::function<void(const probe::Peer&, const probe::News&)> listener) {
+    listener_ = std::move(listener);
+  }
+
+ private:
+  void hear(const probe::Peer& peer, const probe::News& news);
+  void notice_nested_launchers();
+  void add_wrapped_ranks(model::Evidence& evidence) const;
+
+  AttemptContext& attempt_;
+  std::filesystem::path socket_;
+  std::function<void(const probe::Peer&, const probe::News&)> listener_;
+  std::vector<std::string> notes_;
+  probe::Server server_;
+};
+
+/// Sets AttemptContext::probe. Null under --no-probe.
+std::unique_ptr<Witness> make_probe_witness(AttemptContext& attempt);
+
+}  // namespace safelaunch::supervisor

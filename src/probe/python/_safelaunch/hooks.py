@@ -1,0 +1,131 @@
+"""Ways to run code when the script imports a module or calls a function, unnoticed by the script."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Callable, Sequence
+
+_before: dict[str, list[Callable[[], object]]] = {}
+_after: dict[str, list[Callable[[ModuleType], object]]] = {}
+
+
+def quietly(function: Callable[..., object], *arguments: object) -> None:
+    """The probe's own errors must not reach the script."""
+    try:
+        function(*arguments)
+    except Exception:
+        return
+
+
+class _ImportWatcher:
+    """Finds nothing itself: it lets the other finders do that, and listens in on their loader."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _before and name not in _after:
+            return None
+        finders: list[Any] = sys.meta_path
+        for finder in finders[finders.index(cls) + 1 :] if cls in finders else ():
+            spec: ModuleSpec | None = (
+                finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            )
+            if spec is not None:
+                quietly(_listen, name, spec.loader)
+                return spec
+        return None
+
+
+def _listen(name: str, loader: Any) -> None:
+    execute = loader.exec_module
+
+    def exec_module(module: ModuleType) -> None:
+        # A zip file's modules share one loader.
+        wanted = name if getattr(module, "__name__", None) == name else ""
+        for early in _before.pop(wanted, ()):
+            quietly(early)
+        execute(module)
+        for late in _after.pop(wanted, ()):
+            quietly(late, module)
+
+    if not isinstance(loader, type):
+        loader.exec_module = exec_module
+
+
+def _watch_imports() -> None:
+    finders: list[Any] = sys.meta_path
+    if _ImportWatcher not in finders:
+        finders.insert(0, _ImportWatcher)
+
+
+def before_import(name: str, callback: Callable[[], object]) -> None:
+    if name in sys.modules:
+        quietly(callback)
+    else:
+        _before.setdefault(name, []).append(callback)
+        _watch_imports()
+
+
+def after_import(name: str, callback: Callable[[ModuleType], object]) -> None:
+    """Calls back as soon as the module has run, before whoever imports it goes on."""
+    if name in sys.modules:
+        quietly(callback, sys.modules[name])
+    else:
+        _after.setdefault(name, []).append(callback)
+        _watch_imports()
+
+
+class Call:
+    """The arguments of one call to a wrapped function, by name."""
+
+    def __init__(self, names: Sequence[str], positional: Sequence[object], named: dict[str, object]) -> None:
+        self._names = list(names[: len(positional)])
+        self.positional = list(positional)
+        self.named = named
+
+    def get(self, name: str) -> Any:
+        return self.positional[self._names.index(name)] if name in self._names else self.named.get(name)
+
+    def set(self, name: str, value: object) -> None:
+        if name in self._names:
+            self.positional[self._names.index(name)] = value
+        else:
+            self.named[name] = value
+
+
+def wrap(
+    module: ModuleType,
+    name: str,
+    before: Callable[[Call], object] | None = None,
+    after: Callable[[Call, Any], object] | None = None,
+) -> None:
+    """Has callbacks run around the module's function, if it has that one. `before` may change the call."""
+    import functools
+
+    original = innermost = getattr(module, name, None)
+    if original is None:
+        return
+    while hasattr(innermost, "__wrapped__"):
+        innermost = innermost.__wrapped__  # type: ignore[union-attr]
+    code = innermost.__code__  # type: ignore[union-attr]
+    names = code.co_varnames[: code.co_argcount]
+
+    @functools.wraps(original)
+    def wrapper(*positional: object, **named: object) -> object:
+        call = Call(names, positional, named)
+        if before:
+            quietly(before, call)
+        result = original(*call.positional, **call.named)
+        if after:
+            quietly(after, call, result)
+        return result
+
+    # torch.compile then breaks its graph here, as it does at the original, and does not trace us.
+    wrapper._torchdynamo_disable = True  # type: ignore[attr-defined]
+    setattr(module, name, wrapper)

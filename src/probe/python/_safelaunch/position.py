@@ -1,0 +1,85 @@
+"""Answers the launcher's question "where are you?" from a thread that otherwise sleeps."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import atexit
+import faulthandler
+import os
+import sys
+
+from . import channel, collectives, hooks, identity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+# Sent only once the launcher has decided to stop the job. It has the same number in probe/server.cpp.
+_DUMP_SIGNAL = 58
+
+_answering = False
+
+
+def report(places: list[tuple[FrameType, int]], thorough: bool = True, asked: bool = False) -> None:
+    """`places` are frames with their line numbers, outermost first."""
+    channel.send(
+        "position",
+        asked=asked,
+        stack=identity.describe(places),
+        **collectives.observe([frame for frame, _ in places], thorough),
+    )
+
+
+def _answer(thorough: bool) -> None:
+    identity.report_spawn_index()
+    report([(frame, frame.f_lineno) for frame in reversed(identity.main_frames())], thorough, asked=True)
+
+
+def _serve(poller: Any) -> None:
+    while True:
+        for fd, _ in poller.poll():
+            questions = os.read(fd, 4096) if fd in channel.descriptors() else b""
+            if not questions:
+                return
+            hooks.quietly(_answer, b"!" in questions)
+
+
+def start_answering() -> None:
+    global _answering
+    if _answering:
+        return
+    _answering = True
+    import select
+
+    poller = select.poll()
+    for fd in channel.descriptors():
+        poller.register(fd, select.POLLIN)
+    # The thread inherits this mask, so every signal still goes to the script's own threads.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _thread.start_new_thread(hooks.quietly, (_serve, poller))
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _excuse_our_thread() -> None:
+    """Since 3.12, fork() warns of other threads. Ours alone is no reason to."""
+    if _answering and len(os.listdir("/proc/self/task")) == 2:
+        import warnings
+
+        warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
+
+
+def forget_parent() -> None:
+    global _answering
+    _answering = False
+    collectives.forget_parent()
+
+
+def install() -> None:
+    faulthandler.register(_DUMP_SIGNAL, channel.descriptors()[0], all_threads=True)
+    atexit.register(hooks.quietly, collectives.stop_observing)
+    if sys.version_info >= (3, 12):
+        os.register_at_fork(before=lambda: hooks.quietly(_excuse_our_thread))

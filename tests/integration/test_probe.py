@@ -1,0 +1,157 @@
+"""The probe must never break a job or change what it sees."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import BINARY
+
+
+def other_pythons():
+    """One interpreter of each version on this machine."""
+    candidates = glob.glob(os.path.expanduser("~/.pyenv/versions/*/bin/python"))
+    candidates += filter(None, (shutil.which(f"python3.{minor}") for minor in range(6, 20)))
+    found = {}
+    for python in [sys.executable, *sorted(candidates)]:
+        code = "import sys; print('%d.%d' % sys.version_info[:2])"
+        if version := subprocess.run([python, "-c", code], capture_output=True, text=True).stdout.strip():
+            found.setdefault(version, python)
+    return found
+
+
+PYTHONS = other_pythons()
+
+LOOK_AROUND = """
+    import sys
+    loaded = set(sys.modules)
+    import json, os, pickle, signal, threading, warnings
+    class Holder:
+        leave = sys.exit
+    print(json.MINE, sys.path, threading.active_count(), sys.excepthook is sys.__excepthook__)
+    print(sorted(loaded & {"re", "socket", "typing", "threading", "enum", "traceback", "ctypes", "select"}))
+    print(pickle.loads(pickle.dumps(sys.exit)) is sys.exit, pickle.loads(pickle.dumps(os._exit)) is os._exit)
+    print(signal.getsignal(signal.SIGSEGV), getattr(sys, "customized", None))
+    import torch
+    print(threading.active_count())
+    sys.stdout.flush()
+    if os.fork() == 0:
+        os._exit(0)
+    os.wait()
+    try:
+        Holder().leave(4)
+    except SystemExit as error:
+        print(error.code)
+    os.closerange(3, 100)
+    with open("mine", "w") as file:
+        try:
+            raise ValueError("not for this file")
+        except ValueError:
+            try:
+                sys.exit(1)
+            except SystemExit:
+                pass
+    print(repr(open("mine").read()))
+    raise KeyError("the end")
+"""
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+def test_a_script_sees_and_prints_the_same_with_and_without_it(box, version):
+    box.write("look.py", LOOK_AROUND)
+    box.write("json.py", "MINE = 'shadowed'")
+    box.write("torch.py", "# A stand-in, which is enough to start the probe's thread.")
+    box.write("site/sitecustomize.py", "import sys; sys.customized = True")
+    results = []
+    for flags in (["--no-probe"], []):
+        result = box.run(*flags, "--", PYTHONS[version], "look.py", env={"PYTHONPATH": "site"})
+        results.append((result.returncode, result.stdout, result.stderr.split("\nsafelaunch: ")[0]))
+    assert results[0] == results[1]
+    assert "KeyError: 'the end'" in results[1][2] and "True" in results[1][1].splitlines()[3]
+
+
+@pytest.mark.parametrize("version", [v for v in PYTHONS if tuple(map(int, v.split("."))) >= (3, 8)])
+def test_it_runs_on_each_python(box, version):
+    box.run("--nproc", 1, "--", PYTHONS[version], "-c", "raise ValueError('quote \" and \\udc80')")
+    assert box.report()["attempts"][0]["ranks"][0]["versions"]["python"].startswith(version + ".")
+
+
+def test_no_probe_loads_nothing(box):
+    code = "import os, sys; print('_safelaunch' in sys.modules, os.environ.get('PYTHONPATH'))"
+    assert box.run("--no-probe", "--", "python", "-c", code).stdout == "False None\n"
+    assert box.run("--", "python", "-c", code).stdout.startswith("True")
+
+
+def test_a_broken_sitecustomize_of_the_users_is_reported_as_ever(box):
+    box.write("site/sitecustomize.py", "import missing_module")
+    result = box.run("--", "python", "-c", "print('ran')", env={"PYTHONPATH": "site"})
+    assert (result.returncode, result.stdout) == (0, "ran\n") and "missing_module" in result.stderr
+
+
+def test_its_files_go_with_the_job(box):
+    folder = box.run("--", "sh", "-c", "ls $PYTHONPATH >&2; echo $PYTHONPATH").stdout.strip()
+    assert folder and not os.path.exists(folder)
+
+
+def test_nested_launchers_both_hear_from_it(box):
+    inner = [BINARY, "--run-dir", "inner", "--nproc", 2, "--", "python", "-c", "pass"]
+    assert box.run("--run-dir", "outer", "--", *inner).returncode == 0
+    for run, numbers in (("inner", [0, 1]), ("outer", [None, 0, 1])):
+        ranks = box.report(run)["attempts"][0]["ranks"]
+        assert [rank["rank"] for rank in ranks] == numbers and "python" in ranks[-1]["versions"]
+
+
+def test_ranks_that_each_start_a_launcher_are_told_at_once(box):
+    box.write("torchrun", "input()")
+    job = box.start("--nproc", 2, "--", "python", "torchrun", "train.py", stdin=subprocess.PIPE)
+    assert job.stderr.readline().endswith("safelaunch --wrap -- python torchrun train.py\n")
+
+
+@pytest.mark.torch
+def test_compile_dataloader_workers_and_forks_are_undisturbed(box):
+    box.write(
+        "train.py",
+        """
+        import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        print(dist.all_reduce.__code__.co_filename)
+        torch.manual_seed(0)
+
+        @torch.compile(backend="aot_eager")
+        def step(x):
+            y = (x * 2).sin()
+            dist.barrier()
+            return y.sum()
+
+        data = torch.utils.data.DataLoader(torch.randn(8, 3), batch_size=4, num_workers=1)
+        print([step(batch).item() for batch in data], dict(torch._dynamo.utils.counters["stats"]))
+        dist.destroy_process_group()
+        """,
+    )
+    without, with_probe = (box.run("--run-dir", "run", *flags, "train.py") for flags in (["--no-probe"], []))
+    assert (with_probe.returncode, with_probe.stdout, with_probe.stderr) == (
+        0,
+        without.stdout,
+        without.stderr,
+    )
+    assert "torch" in box.report("run")["attempts"][0]["ranks"][0]["versions"]
+
+
+@pytest.mark.torch
+def test_rank_0_serves_the_store_for_a_torch_newer_than_we_know(box):
+    box.write(
+        "train.py",
+        """
+        import os, sys, torch.distributed as dist
+        sys.modules["_safelaunch.torch_hooks"].NEWEST_KNOWN_STORE = (2, 0)
+        dist.init_process_group("gloo")
+        dist.barrier()
+        print("launcher's store:", os.environ["TORCHELASTIC_USE_AGENT_STORE"])
+        dist.destroy_process_group()
+        """,
+    )
+    result = box.run("--nproc", 2, "train.py")
+    assert result.returncode == 0 and result.stdout.count("launcher's store: False") == 2, result.stderr
