@@ -10,6 +10,7 @@ namespace safelaunch::launcher {
 using Arguments = std::vector<std::string>;
 
 int launch_command(const Arguments& arguments);
+int diagnose_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);
 
 }  // namespace safelaunch::launcher

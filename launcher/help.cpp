@@ -13,6 +13,7 @@ constexpr auto usage = R"(Launches a PyTorch job, and says which rank failed fir
   safelaunch --nproc N -- COMMAND [ARG...]   start a command once per rank
   safelaunch [OPTIONS] -- COMMAND [ARG...]   wrap a command that starts its own ranks
   safelaunch [OPTIONS] SCRIPT [ARG...]       as torchrun, with all of its options
+  safelaunch diagnose [--json] PATH... | -   explain logs, or a run directory
   safelaunch doctor [--json]                 check this machine
 )";
 

@@ -6,6 +6,7 @@
 #include "safelaunch/plan/pinning.hpp"
 #include "safelaunch/process/environment.hpp"
 #include "safelaunch/process/guardian.hpp"
+#include "safelaunch/supervisor/diagnosis_witnesses.hpp"
 #include "safelaunch/supervisor/job.hpp"
 #include "safelaunch/supervisor/site.hpp"
 #include "safelaunch/util/file.hpp"
@@ -27,6 +28,7 @@ int launch_command(const Arguments& arguments) {
   const auto site = supervisor::survey_site(options, environment);
   const auto preview = supervisor::preview_plan(options, site);
   supervisor::check_runnable(options, preview, site);
+  supervisor::check_own_signatures(environment);
   for (const auto& notices : {options.notices, site.notices, plan::pinning_warnings(options, preview)}) {
     for (const auto& notice : notices) {
       util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");

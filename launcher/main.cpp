@@ -13,6 +13,7 @@ namespace {
 
 int dispatch(const Arguments& arguments) {
   const std::map<std::string_view, int (*)(const Arguments&)> subcommands = {
+      {"diagnose", diagnose_command},
       {"doctor", doctor_command},
   };
   if (!arguments.empty()) {

@@ -20,3 +20,10 @@ foreach(room IN LISTS folders)
   gtest_discover_tests(unit_${room} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 endforeach()
+
+# scripts/fuzz builds this with Clang.
+if(SAFELAUNCH_FUZZ)
+  add_executable(fuzz_log_reader fuzz/log_reader.cpp)
+  target_link_libraries(fuzz_log_reader PRIVATE safelaunch_diagnosis)
+  target_link_options(fuzz_log_reader PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,1 +1,1 @@
-safelaunch_room(diagnosis ROOMS model)
+safelaunch_room(diagnosis ROOMS model logs)

@@ -1,10 +1,12 @@
 safelaunch_room(supervisor
   ROOMS
     attempt
+    bundle
     coordination
     diagnosis
     doctor
     gpu
+    host
     plan
     probe
     process

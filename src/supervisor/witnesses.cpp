@@ -1,3 +1,4 @@
+#include "safelaunch/supervisor/diagnosis_witnesses.hpp"
 #include "safelaunch/supervisor/error_files.hpp"
 #include "safelaunch/supervisor/expiry_timers.hpp"
 #include "safelaunch/supervisor/gpu_witness.hpp"
@@ -9,10 +10,8 @@ namespace safelaunch::supervisor {
 Witnesses::Witnesses(AttemptContext& attempt) : console_(attempt.job.console) {
   // In the order in which they add their evidence. A maker returns null where it has nothing to do.
   const auto makers = {
-      make_probe_witness,
-      make_error_file_witness,
-      make_expiry_timer_witness,
-      make_gpu_witness,
+      make_probe_witness, make_error_file_witness, make_expiry_timer_witness,
+      make_gpu_witness,   make_host_witness,       make_log_witness,
   };
   for (const auto& make : makers) {
     guarded([&] {

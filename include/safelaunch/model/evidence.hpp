@@ -8,7 +8,9 @@
 #include "safelaunch/model/check.hpp"
 #include "safelaunch/model/diagnosis.hpp"
 #include "safelaunch/model/exit.hpp"
+#include "safelaunch/model/finding.hpp"
 #include "safelaunch/model/gpu.hpp"
+#include "safelaunch/model/host.hpp"
 #include "safelaunch/model/probe_record.hpp"
 #include "safelaunch/model/workload.hpp"
 #include "safelaunch/util/units.hpp"
@@ -54,11 +56,14 @@ struct Evidence {
   Environment environment;
   bool wrapped = false;
   std::optional<int> world_size;
+  /// Empty for a job that is known from its logs alone.
   std::vector<RankEvidence> ranks;
   /// Absent where no GPU was read.
   std::optional<GpuEvidence> gpus;
   /// The doctor's checks that were run after the failure.
   std::vector<Check> checks;
+  std::vector<LogDigest> logs;
+  std::optional<HostEvidence> host;
   /// The signal from outside that stopped the job before any rank had failed.
   std::optional<int> stop_signal;
   std::optional<LaunchFailure> launch_failure;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace safelaunch::logs {
+
+/// An RE2 expression over bytes, compiled when it is first used.
+class Pattern {
+ public:
+  using Groups = std::map<std::string, std::string>;
+
+  explicit Pattern(std::string source);
+
+  /// Empty if it compiles.
+  [[nodiscard]] std::string error() const;
+  [[nodiscard]] bool found_in(std::string_view text) const;
+  /// The first match. Its named groups are added to `groups`, unless they are empty or there already.
+  std::optional<std::string_view> search(std::string_view text, Groups& groups) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<Compiled> compiled_;
+};
+
+}  // namespace safelaunch::logs

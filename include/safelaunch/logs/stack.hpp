@@ -1,0 +1,11 @@
+#pragma once
+
+#include "safelaunch/model/finding.hpp"
+#include "safelaunch/model/probe_record.hpp"
+
+namespace safelaunch::logs {
+
+/// Sets a finding's phase, its innermost "frame" of the user's own, and what it was "importing".
+void describe_stack(const model::Stack& stack, model::Finding& finding);
+
+}  // namespace safelaunch::logs

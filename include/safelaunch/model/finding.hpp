@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "safelaunch/model/diagnosis.hpp"
+#include "safelaunch/util/units.hpp"
+
+namespace safelaunch::model {
+
+/// The part that a message plays in a failure. docs/signatures.md has an example of each.
+enum class Role {
+  cause,      ///< it says what went wrong
+  exception,  ///< an exception that no signature knows
+  wrapper,    ///< this process failed, and a deeper cause may be printed elsewhere
+  crash,      ///< a process died of a signal
+  transport,  ///< a link failed, by itself or because a peer died
+  symptom,    ///< a process waited for, or lost, another
+  stop,       ///< someone stopped the job
+  exit,       ///< a launcher or shell reports how a process ended
+  cleanup,    ///< a launcher stops a process
+  success,    ///< the job finished its work
+  fact,       ///< it gives ranks, sizes or flags
+  harmless,   ///< boilerplate, erased before anything else is matched
+  recovery,   ///< words that show a logged error nearby to have been handled
+};
+
+/// How surely a message means that its process died.
+enum class Severity {
+  handled,  ///< a warning, a retry, noise from clean-up
+  logged,   ///< a line with no traceback
+  printed,  ///< a traceback that starts inside a function or a thread, so something caught it
+  raised,   ///< a traceback from the top of the program, or one whose start is cut off
+  fatal,    ///< only a dying process prints it
+};
+
+/// In the order of their enumerations.
+std::span<const std::string_view> role_names();
+std::span<const std::string_view> severity_names();
+std::span<const std::string_view> hint_names();
+
+/// Whom a line is by or about, as far as the line says.
+struct Speaker {
+  std::optional<int> rank;
+  std::optional<int> local_rank;
+  /// srun's task, which is a rank or a node's launcher.
+  std::optional<int> task;
+  std::optional<int> pid;
+  std::string host;
+
+  auto operator<=>(const Speaker&) const = default;
+};
+
+/// A message that a signature recognised.
+struct Finding {
+  std::string signature;
+  Role role = Role::cause;
+  Cause cause = Cause::unknown;
+  Severity severity = Severity::logged;
+  Speaker speaker;
+  Quote quote;
+  /// Its place in the log. It grows with each line, also where the newlines are lost.
+  uint64_t position = 0;
+  /// The training steps logged before it. Counting pauses some time after each finding.
+  uint64_t steps = 0;
+  /// Shared by the exceptions of one chained traceback; 0 outside any.
+  uint64_t chain = 0;
+  /// How often it came with no step between: once per rank, where ranks print without a prefix.
+  uint64_t count = 1;
+  std::optional<util::Seconds> time;
+  /// The signature's named groups, and from a stack: "exception", "frame", "importing", "library".
+  std::map<std::string, std::string> values;
+  Phase phase = Phase::unknown;
+
+  Confidence confidence = Confidence::high;
+  std::set<Hint> hints;
+  /// The fault lies in the job as a whole, whichever rank met it.
+  bool job_wide = false;
+  /// It explains a failure that something else shows, and shows none alone.
+  bool supporting = false;
+  std::string headline;
+  std::vector<std::string> advice;
+
+  [[nodiscard]] std::string value(const std::string& name) const {
+    const auto found = values.find(name);
+    return found == values.end() ? "" : found->second;
+  }
+  bool operator==(const Finding&) const = default;
+};
+
+/// What one file or stream held.
+struct LogDigest {
+  std::string source;
+  /// In the order of their positions.
+  std::vector<Finding> findings;
+  /// The position and the step count at its end.
+  uint64_t positions = 0;
+  uint64_t steps = 0;
+
+  bool operator==(const LogDigest&) const = default;
+};
+
+}  // namespace safelaunch::model

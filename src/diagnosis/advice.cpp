@@ -1,0 +1,223 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "resource_advice.hpp"
+
+namespace safelaunch::diagnosis {
+namespace {
+
+using model::Hint;
+using Lines = std::vector<std::string>;
+
+std::string versions_of(const model::Evidence& evidence) {
+  for (const auto& rank : evidence.ranks) {
+    if (!rank.probe || !rank.probe->versions.contains("torch")) continue;
+    Lines parts;
+    for (const auto& [name, version] : rank.probe->versions) {
+      if (!version.empty()) parts.push_back(fmt::format("{} {}", name, version));
+    }
+    return "This job has " + util::join(parts, ", ") + ". Run  safelaunch doctor  to see what does not fit.";
+  }
+  return "Run  safelaunch doctor  on that machine to see what does not fit.";
+}
+
+std::string safer_transport(const std::set<Hint>& hints) {
+  for (const auto& [hint, setting] : {std::pair(Hint::transport_nvls, "NCCL_NVLS_ENABLE=0"),
+                                      std::pair(Hint::transport_cumem, "NCCL_CUMEM_ENABLE=0"),
+                                      std::pair(Hint::transport_p2p, "NCCL_P2P_DISABLE=1"),
+                                      std::pair(Hint::transport_shm, "NCCL_SHM_DISABLE=1"),
+                                      std::pair(Hint::transport_ib, "NCCL_IB_DISABLE=1")}) {
+    if (hints.contains(hint))
+      return fmt::format("Try  {}   which avoids the part that failed, at some cost in speed.", setting);
+  }
+  return "Rerun with  NCCL_DEBUG=INFO  and read the first WARN. safelaunch's  --policy nccl  tries safer "
+         "transports in turn.";
+}
+
+Lines on_timeout(const Failure& root, const model::Diagnosis& diagnosis) {
+  const auto milliseconds = number<int64_t>(root, "timeout_ms");
+  const std::string limit =
+      milliseconds ? " of " + util::format_duration(util::Seconds(static_cast<double>(*milliseconds) / 1000))
+                   : "";
+  Lines lines;
+  if (diagnosis.rank) {
+    lines.push_back(fmt::format(
+        "Find what rank {} was doing: loading data, saving, evaluating, or a branch that only it takes.",
+        *diagnosis.rank));
+  } else if (root.values.contains("all_entered")) {
+    lines.emplace_back(
+        "Every rank had entered it, so the GPU or the transport stalled, or the ranks were in different "
+        "collectives.");
+  } else {
+    lines.emplace_back(
+        "A rank that reports a timeout was waiting. The culprit is a rank that reports none, or a stalled "
+        "GPU or link.");
+  }
+  if (number<int>(root, "sequence").value_or(INT32_MAX) <= 2 && !diagnosis.rank) {
+    lines.emplace_back(
+        "It was among the first collectives, which points to the transport. Try  NCCL_P2P_DISABLE=1");
+  }
+  lines.push_back(
+      fmt::format("Raise the timeout{} only if that work is meant to be slow: safelaunch's  "
+                  "--collective-timeout  does. NCCL_TIMEOUT does not.",
+                  limit));
+  return lines;
+}
+
+Lines on_crash(const Failure& root, const model::Diagnosis& diagnosis) {
+  if (diagnosis.hints.contains(Hint::inside_nccl))
+    return {"The crash was inside NCCL.", safer_transport(diagnosis.hints)};
+  Lines lines = {"This is a crash in native code, not out-of-memory."};
+  if (!root.value("library").empty()) {
+    lines.push_back(
+        fmt::format("Check that {} matches your torch and driver, and what the code passes to it.",
+                    root.value("library")));
+  } else if (root.value("frame").empty()) {
+    lines.emplace_back(root.time ? "To see where, rerun with  ulimit -c unlimited  and open the core in gdb."
+                                 : "To see where, rerun under safelaunch, or with  PYTHONFAULTHANDLER=1");
+  }
+  return lines;
+}
+
+Lines on_stop(const Failure& root) {
+  const std::string reason = root.value("reason");
+  if (root.value("signal") == "SIGHUP")
+    return {
+        "The terminal or SSH session closed. nohup does not protect torchrun: use tmux, screen or setsid."};
+  if (reason == "TIME LIMIT" || reason == "walltime" || reason == "TERM_RUNLIMIT") {
+    return {
+        "The job reached its time limit. Ask for more time, or resume from a checkpoint. If it had gone "
+        "quiet before, it hung."};
+  }
+  if (root.value("signal") == "SIGINT" || root.value("exception") == "KeyboardInterrupt") return {};
+  return {
+      "Nothing here failed by itself. The sender may be a user, the scheduler, or a launcher after another "
+      "node failed: read the other nodes' logs."};
+}
+
+Lines on_import(const model::Evidence& evidence, const Failure& root) {
+  if (root.value("module").empty())
+    return {
+        "An installed package is not the version that this code expects. Compare it with the project's "
+        "requirements."};
+  return {fmt::format("Install {} into the Python that runs the job{}, or add its folder to PYTHONPATH.",
+                      root.value("module"), evidence.ranks.empty() ? ", on every node" : "")};
+}
+
+Lines general_advice(const model::Evidence& evidence, const Failure& root,
+                     const model::Diagnosis& diagnosis) {
+  const std::string blocking =
+      model::lookup(evidence.environment, "CUDA_LAUNCH_BLOCKING") == "1"
+          ? "CUDA_LAUNCH_BLOCKING is on, so the traceback shows the guilty call."
+          : "The traceback may point past the guilty call. Rerun with  CUDA_LAUNCH_BLOCKING=1";
+  switch (root.cause) {
+    case Cause::cuda_illegal_access:
+      return {
+          "This is not out-of-memory: a kernel went outside its tensor. Suspect a bad index, or a fused or "
+          "custom kernel.",
+          blocking};
+    case Cause::cuda_device_assert:
+      return {
+          "Most often an index is out of range: a token id past the vocabulary, a position past the limit, "
+          "or a label past the classes.",
+          blocking};
+    case Cause::device_mismatch:
+      return {
+          "This is not out-of-memory. Move the tensor with .to(device), and do not combine "
+          "device_map=\"auto\" with several ranks."};
+    case Cause::invalid_device: {
+      const auto visible = model::lookup(evidence.environment, "CUDA_VISIBLE_DEVICES");
+      return {"Start one launcher per node and one rank per GPU, and call torch.cuda.set_device(LOCAL_RANK).",
+              visible ? fmt::format("CUDA_VISIBLE_DEVICES is '{}'; a process numbers those from 0.", *visible)
+                      : "Compare the ranks per node with  nvidia-smi -L  and CUDA_VISIBLE_DEVICES."};
+    }
+    case Cause::gpu_hardware:
+      return {
+          "Resume on another GPU or node, and give the administrator the output of  nvidia-smi -q  and  "
+          "dmesg | grep Xid"};
+    case Cause::incompatible_stack:
+      return {versions_of(evidence)};
+    case Cause::collective_timeout:
+      return on_timeout(root, diagnosis);
+    case Cause::collective_mismatch:
+      if (!root.advice.empty()) return {};
+      return {
+          "Every rank must make the same calls with the same shapes. Look for code under `if rank == 0`, or "
+          "uneven data.",
+          "TORCH_DISTRIBUTED_DEBUG=DETAIL  stops at the first difference. A longer timeout will not help."};
+    case Cause::nccl_error:
+      return {safer_transport(diagnosis.hints)};
+    case Cause::peer_lost:
+      return {
+          "These ranks are victims, and the network is seldom at fault. Give every node's log to  safelaunch "
+          "diagnose"};
+    case Cause::port_in_use:
+      return {fmt::format("Choose another with  --master-port  or find what holds it:  ss -ltnp{}",
+                          root.value("port").empty() ? "" : " sport = :" + root.value("port"))};
+    case Cause::rendezvous_failure:
+      return {
+          "Check that every node started, with the same address, port and node count, and can reach the "
+          "first. One that died early has the cause in its own log."};
+    case Cause::segfault:
+    case Cause::abort:
+      return on_crash(root, diagnosis);
+    case Cause::terminated:
+      return on_stop(root);
+    case Cause::import_error:
+      return on_import(evidence, root);
+    case Cause::usage_error:
+      if (root.quote.text.find("--local") != std::string::npos) {
+        return {
+            "torch.distributed.launch passes --local-rank. Accept that spelling, or read LOCAL_RANK from the "
+            "environment."};
+      }
+      return {
+          "Fix the arguments; a retry cannot help. The launcher's own options go before the script's name."};
+    case Cause::non_finite_loss:
+      return {
+          "Resume from a checkpoint with a lower learning rate, or in bf16 rather than fp16. If it recurs at "
+          "one step, look at that batch."};
+    case Cause::python_exception:
+      if (!root.advice.empty()) return {};
+      return {"The training code raised this; the launcher and NCCL are not at fault."};
+    case Cause::hang:
+      return {"Under safelaunch,  --hang-timeout  shows where each rank is stuck."};
+    case Cause::early_exit:
+      return {
+          "Every rank must take the same number of steps. Look for uneven data, or a return or exit() on one "
+          "rank only."};
+    case Cause::node_lost:
+      return {
+          "Your code is not at fault. Resume from a checkpoint without that node, and tell the "
+          "administrator."};
+    case Cause::unknown:
+      if (!root.advice.empty()) return {};
+      return {root.time ? "Look for a sys.exit() or os._exit() in the script, and at its own log files."
+                        : "The cause is above this part of the log, or in another rank's or node's. Give "
+                          "them all to  safelaunch diagnose"};
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+void advise(const model::Evidence& evidence, const Failure& root, model::Diagnosis& diagnosis) {
+  if (root.cause == Cause::nccl_error || root.value("library").find("nccl") != std::string::npos) {
+    diagnosis.hints.insert(Hint::inside_nccl);
+  }
+  diagnosis.advice = root.advice;
+  if (root.cause == Cause::gpu_oom) advise_on_gpu_memory(evidence, root, diagnosis);
+  if (root.cause == Cause::host_oom) advise_on_host_memory(evidence, root, diagnosis);
+  if (root.cause == Cause::killed) advise_on_kill(evidence, diagnosis);
+  if (root.cause == Cause::shm_exhausted) advise_on_shared_memory(evidence, diagnosis);
+  if (root.cause == Cause::disk_full) advise_on_disk(evidence, diagnosis);
+  if (root.cause == Cause::resource_limit) advise_on_limits(evidence, diagnosis);
+  std::ranges::move(general_advice(evidence, root, diagnosis), std::back_inserter(diagnosis.advice));
+  for (auto* lines : {&diagnosis.advice, &diagnosis.details}) {
+    for (auto& line : *lines) line = util::printable(line, 1000);
+  }
+}
+
+}  // namespace safelaunch::diagnosis

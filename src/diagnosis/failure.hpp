@@ -1,0 +1,96 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "roster.hpp"
+#include "safelaunch/model/evidence.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::diagnosis {
+
+using model::Cause;
+using model::Confidence;
+using model::Role;
+using model::Severity;
+
+template <typename Number>
+std::optional<Number> number(const model::Finding& finding, const std::string& name) {
+  return util::parse_number<Number>(finding.value(name));
+}
+
+/// A finding, an exit or a crash that the job did not get over.
+struct Failure : model::Finding {
+  std::optional<int> rank;
+  size_t log = 0;
+  /// How the process ended, where this is the report of its end.
+  std::optional<model::Exit> exit;
+  /// It came after a launcher began to stop the process, and may be an effect of that.
+  bool late = false;
+  /// Another failure is known to have caused it.
+  bool explained = false;
+
+  /// Whether the process surely did not go on.
+  [[nodiscard]] bool strong() const { return severity >= Severity::raised; }
+  [[nodiscard]] auto order() const { return std::tuple(time.value_or(util::Seconds(0)), log, position); }
+};
+
+using Failures = std::vector<Failure>;
+
+/// Whether both can be the same process's.
+inline bool may_share_process(const Failure& one, const Failure& other) {
+  return !one.rank || !other.rank || one.rank == other.rank;
+}
+
+inline bool share_chain(const Failure& one, const Failure& other) {
+  return one.chain != 0 && one.chain == other.chain && one.log == other.log && one.speaker == other.speaker;
+}
+
+/// Gives a failure the role and cause that its exit implies.
+void classify_exit(Failure& failure, const model::Exit& exit);
+/// What a shell's or a launcher's status stands for: 139, 245 and -11 are all SIGSEGV.
+model::Exit exit_of_status(int status);
+
+/// The findings of the logs, less those that were survived.
+Failures failures_in_logs(const model::Evidence& evidence, const Roster& roster);
+/// Adds what the launcher saw of its ranks, and weighs their findings by how each rank ended.
+void add_live_failures(const model::Evidence& evidence, Failures& failures);
+/// Adds the ranks that left without a word while a peer still needed them.
+void add_departures(const model::Evidence& evidence, const Roster& roster, Failures& failures);
+/// Sorts the failures, and marks those that are effects of others.
+void mark_effects(Failures& failures);
+
+/// The deepest cause of the first failure that nothing else explains. Nothing if none shows the job to have
+/// failed.
+std::optional<Failure> find_root(const model::Evidence& evidence, const Failures& failures);
+/// Settles what only the stack or the machine can: a SIGKILL, a SIGBUS, std::bad_alloc, a crash in an import.
+void refine_root(const model::Evidence& evidence, const Failures& failures, Failure& root);
+
+struct Blame {
+  /// The first to fail comes first.
+  std::vector<int> culprits;
+  std::vector<int> victims;
+  std::optional<int> rank;
+  /// How many processes failed in the root's way, named or not.
+  int alike = 1;
+  bool everyone = false;
+  /// The rank was inferred, and this says how.
+  std::string reasoning;
+  std::vector<model::Quote> quotes;
+};
+
+/// It may find that a timeout was a mismatch, and then changes the root.
+Blame assign_blame(const model::Evidence& evidence, const Roster& roster, const Failures& failures,
+                   Failure& root);
+/// For a collective that timed out: the ranks that were missing from it, or in another.
+void blame_the_absent(const model::Evidence& evidence, const Roster& roster, const Failures& failures,
+                      Failure& root, Blame& blame);
+
+model::Diagnosis describe(const model::Evidence& evidence, const Roster& roster, const Failures& failures,
+                          const Failure& root, const Blame& blame);
+/// Adds the advice, and the hints that a policy acts on.
+void advise(const model::Evidence& evidence, const Failure& root, model::Diagnosis& diagnosis);
+
+}  // namespace safelaunch::diagnosis

@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "failure.hpp"
+
+namespace safelaunch::diagnosis {
+namespace {
+
+using model::Finding;
+using model::LogDigest;
+
+std::optional<int> signal_named(const std::string& text) {
+  static const std::map<std::string, int> described = {
+      {"Killed", SIGKILL},   {"Terminated", SIGTERM},         {"Aborted", SIGABRT},
+      {"Bus error", SIGBUS}, {"Segmentation fault", SIGSEGV}, {"Illegal instruction", SIGILL},
+      {"Hangup", SIGHUP},    {"Interrupt", SIGINT},           {"Floating point exception", SIGFPE}};
+  if (const auto found = described.find(text); found != described.end()) return found->second;
+  const auto signal = util::parse_number<int>(text);
+  return signal ? signal : text.empty() ? std::nullopt : model::signal_from_name(text);
+}
+
+bool ends_a_job(const Finding& finding) {
+  return (finding.role == Role::exit || finding.role == Role::cleanup) &&
+         finding.severity >= Severity::raised;
+}
+
+/// What a log holds after one of its findings.
+struct Sequel {
+  /// The step count at the next report of a dead process.
+  std::optional<uint64_t> steps_at_end;
+  bool success = false;
+  /// The step count at the last failure in the log.
+  uint64_t steps_at_last_failure = 0;
+};
+
+bool survived(const Finding& finding, const LogDigest& log, const Sequel& sequel) {
+  const uint64_t steps = sequel.steps_at_end.value_or(log.steps) - finding.steps;
+  const bool finished = sequel.success && !sequel.steps_at_end;
+  switch (finding.severity) {
+    case Severity::handled:
+      return true;
+    case Severity::logged:
+      return steps >= 2 || finished;
+    case Severity::printed:
+      return steps >= 3 || finished;
+    case Severity::raised:
+      // Other ranks flush their buffers as they die, and a script's "echo Training complete" runs regardless.
+      if (steps >= (sequel.steps_at_end ? 30 : finished ? 3 : 10)) return true;
+      break;
+    case Severity::fatal:
+      // A shell reports helpers in the same words as the job.
+      if (finding.signature == "shell-signal" && log.steps - finding.steps >= 30) return true;
+      break;
+  }
+  // The job was restarted and ran well, so a later failure is the one that ended it.
+  return sequel.steps_at_last_failure >= finding.steps + 100;
+}
+
+/// What is still running when the work is done gets stopped.
+void drop_stops_after_success(const LogDigest& log, Failures& failures) {
+  const auto success = std::find_if(log.findings.rbegin(), log.findings.rend(), [](const Finding& finding) {
+    return finding.role == Role::success && !finding.speaker.pid;
+  });
+  if (success == log.findings.rend()) return;
+  std::erase_if(failures, [&](const Failure& failure) {
+    if (failure.position < success->position || failure.steps >= success->steps + 3) return false;
+    return !failure.strong() || failure.role == Role::cleanup ||
+           (failure.role == Role::stop && failure.confidence != Confidence::high);
+  });
+  for (auto& failure : failures) {
+    const bool after = failure.position > success->position && failure.steps == success->steps;
+    if (after && failure.phase == model::Phase::unknown) failure.phase = model::Phase::shutdown;
+  }
+}
+
+void mark_late(const Roster& roster, Failures& failures) {
+  bool stopping = false;
+  bool stopping_all = false;
+  for (auto& failure : failures) {
+    const bool signalled = roster.signalled(failure.speaker.pid);
+    if (failure.exit) {
+      const bool sent = failure.role == Role::stop || failure.cause == Cause::killed;
+      failure.late = signalled || (stopping_all && !failure.speaker.pid);
+      failure.explained = failure.late && sent;
+    } else {
+      failure.late = stopping && failure.role != Role::cause;
+    }
+    stopping = stopping || failure.role == Role::cleanup || failure.role == Role::stop;
+    stopping_all = stopping_all || (failure.role == Role::cleanup && !failure.speaker.pid) ||
+                   (failure.role == Role::stop && !failure.exit);
+  }
+}
+
+Failures failures_in(const LogDigest& log, size_t index, const Roster& roster) {
+  // The last exception of a chain shows how far it got; the first is often the deepest.
+  std::map<std::pair<uint64_t, model::Speaker>, Severity> chains;
+  Sequel sequel;
+  Failures failures;
+  for (auto finding = log.findings.rbegin(); finding != log.findings.rend(); ++finding) {
+    if (finding->role == Role::success && !finding->speaker.pid) sequel.success = true;
+    if (finding->role > Role::cleanup) continue;
+    Failure failure{{*finding}};
+    if (failure.chain != 0 && failure.severity != Severity::handled && failure.role != Role::exit) {
+      auto& gravest = chains.try_emplace({failure.chain, failure.speaker}, failure.severity).first->second;
+      failure.severity = gravest = std::max(gravest, failure.severity);
+    }
+    const bool gone = survived(failure, log, sequel);
+    if (ends_a_job(failure) && !gone) sequel.steps_at_end = failure.steps;
+    if (gone) continue;
+    if (failure.strong())
+      sequel.steps_at_last_failure = std::max(sequel.steps_at_last_failure, failure.steps);
+
+    failure.rank = roster.rank_of(failure.speaker, index);
+    failure.log = index;
+    const auto signal = signal_named(failure.value("signal"));
+    const auto status = number<int>(failure, "status");
+    if (failure.role == Role::exit && (signal || status)) {
+      classify_exit(failure, signal ? model::Exit{.signal = *signal} : exit_of_status(*status));
+    } else if (signal) {
+      failure.values["signal"] = model::signal_name(*signal);
+    }
+    if (failure.phase == model::Phase::unknown && failure.steps >= 3) failure.phase = model::Phase::training;
+    failures.push_back(std::move(failure));
+  }
+  std::ranges::reverse(failures);
+  drop_stops_after_success(log, failures);
+  mark_late(roster, failures);
+  return failures;
+}
+
+}  // namespace
+
+model::Exit exit_of_status(int status) {
+  for (const int signal : {SIGHUP, SIGINT, SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGKILL, SIGSEGV, SIGTERM}) {
+    // 255 and 254 are too common as plain statuses to be read as -1 and -2.
+    if (status == 128 + signal || (status == 256 - signal && signal > SIGINT)) return {.signal = signal};
+  }
+  return status < 0 && status > -NSIG ? model::Exit{.signal = -status} : model::Exit{.code = status};
+}
+
+void classify_exit(Failure& failure, const model::Exit& exit) {
+  failure.exit = exit;
+  const auto set = [&](Role role, Cause cause, Confidence confidence, std::string headline = {}) {
+    failure.role = role;
+    failure.cause = cause;
+    failure.confidence = confidence;
+    failure.headline = std::move(headline);
+  };
+  switch (exit.signal) {
+    case 0:
+      return set(Role::exit, Cause::unknown, Confidence::low);
+    case SIGSEGV:
+      return set(Role::crash, Cause::segfault, Confidence::high);
+    case SIGABRT:
+      return set(Role::crash, Cause::abort, Confidence::medium);
+    case SIGKILL:
+      return set(Role::crash, Cause::killed, Confidence::medium);
+    case SIGBUS:
+      return set(Role::crash, Cause::shm_exhausted, Confidence::low,
+                 "died of SIGBUS, which most often means that /dev/shm is full");
+    case SIGILL:
+      return set(Role::crash, Cause::incompatible_stack, Confidence::medium,
+                 "died of SIGILL: a library was most likely built for a newer CPU");
+    case SIGXFSZ:
+    case SIGXCPU:
+      return set(Role::crash, Cause::resource_limit, Confidence::high,
+                 describe(exit) + ", the signal of a ulimit");
+    case SIGHUP:
+    case SIGINT:
+    case SIGQUIT:
+    case SIGTERM:
+    case SIGUSR1:
+    case SIGUSR2:
+      failure.values["signal"] = model::signal_name(exit.signal);
+      return set(Role::stop, Cause::terminated, Confidence::medium);
+    default:
+      return set(Role::crash, Cause::unknown, Confidence::low);
+  }
+}
+
+Failures failures_in_logs(const model::Evidence& evidence, const Roster& roster) {
+  Failures failures;
+  for (size_t index = 0; index < evidence.logs.size(); ++index) {
+    std::ranges::move(failures_in(evidence.logs[index], index, roster), std::back_inserter(failures));
+  }
+  return failures;
+}
+
+}  // namespace safelaunch::diagnosis

@@ -1,0 +1,216 @@
+#include "resource_advice.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "job_flags.hpp"
+#include "memory.hpp"
+
+namespace safelaunch::diagnosis {
+namespace {
+
+using util::format_bytes;
+
+/// Reads a group such as "1.50 GiB".
+std::optional<double> bytes_in(const Failure& root, const std::string& name) {
+  const auto words = util::split(root.value(name), ' ');
+  const auto amount =
+      words.size() == 2 && !words[1].empty() ? util::parse_number<double>(words[0]) : std::nullopt;
+  if (!amount) return std::nullopt;
+  const size_t unit = std::string_view("KMGTPE").find(words[1][0]);
+  return unit == std::string_view::npos ? *amount : *amount * std::pow(1024.0, static_cast<double>(unit + 1));
+}
+
+std::string smaller_batch(const JobFlags& flags) {
+  if (!flags.batch)
+    return "Try a smaller batch per GPU with more gradient accumulation, gradient checkpointing, or shorter "
+           "sequences.";
+  const int batch = flags.batch->value;
+  if (batch <= 1)
+    return "The batch is 1 already. Try gradient checkpointing, shorter sequences, or sharding (ZeRO-3, "
+           "FSDP).";
+  const int64_t product = int64_t{batch} * std::max(flags.accumulation ? flags.accumulation->value : 1, 1);
+  int smaller = std::min(batch / 2, 1 << 20);
+  while (product % smaller != 0) --smaller;
+  if (!flags.accumulation) {
+    return fmt::format("Try  {}   (now {}; {} times the accumulation keeps the global batch)",
+                       flags.batch->with(smaller), batch, batch / smaller);
+  }
+  return fmt::format("Try  {} {}   (now {} and {}; the global batch stays the same)",
+                     flags.batch->with(smaller), flags.accumulation->with(product / smaller), batch,
+                     flags.accumulation->value);
+}
+
+std::string fewer_workers(const model::Evidence& evidence) {
+  const auto workers = flags_of(evidence).workers;
+  if (!workers || workers->value == 0) return {};
+  const auto ranks =
+      std::ranges::count_if(evidence.ranks, [](const auto& rank) { return rank.rank.has_value(); });
+  return fmt::format("Try  {}   (now {}{})", workers->with(workers->value / 4), workers->value,
+                     ranks > 1 ? fmt::format(", times {} ranks", ranks) : " per rank");
+}
+
+std::string describe_space(const model::SpaceReading& space) {
+  return fmt::format("{} has {} free of {}{}.", space.path, format_bytes(space.free_bytes),
+                     format_bytes(space.total_bytes), space.out_of_inodes ? ", and no inodes left" : "");
+}
+
+std::string describe_budget(const MemoryBudget& budget) {
+  return fmt::format("the {} that {}", format_bytes(budget.limit),
+                     budget.of_cgroup ? "its cgroup allows" : "this machine has");
+}
+
+uint64_t sum_of_peaks(const model::Evidence& evidence) {
+  uint64_t sum = 0;
+  for (const auto& rank : evidence.ranks) sum += rank.peak_memory_bytes;
+  return sum;
+}
+
+}  // namespace
+
+void advise_on_gpu_memory(const model::Evidence& evidence, const Failure& root, model::Diagnosis& diagnosis) {
+  auto& advice = diagnosis.advice;
+  const auto requested = bytes_in(root, "requested");
+  const auto capacity = bytes_in(root, "capacity");
+  const auto allocated = bytes_in(root, "allocated");
+  const auto free = bytes_in(root, "free");
+  auto unused = bytes_in(root, "unused");
+  if (const auto reserved = bytes_in(root, "reserved"); reserved && allocated)
+    unused = *reserved - *allocated;
+
+  if (requested && capacity && free) {
+    advice.push_back(fmt::format("It asked for {}, with {} free of {}.", root.value("requested"),
+                                 root.value("free"), root.value("capacity")));
+  }
+  if (requested && capacity && *requested > *capacity) {
+    advice.emplace_back(
+        "That one tensor is larger than the whole GPU: look for a very long sample, or a wrong shape.");
+  } else if (capacity && allocated && free && unused &&
+             *capacity - *allocated - *unused - *free > *capacity / 4) {
+    advice.push_back(
+        fmt::format("This rank's PyTorch holds only {}; something else has the rest. Check  nvidia-smi",
+                    root.value("allocated")));
+  }
+  // Some memory is always reserved and unused, so a little of it shows nothing.
+  if (requested && unused && *unused >= *requested && *unused >= capacity.value_or(0) / 50) {
+    diagnosis.hints.insert(model::Hint::fragmentation);
+    const auto setting = model::lookup(evidence.environment, "PYTORCH_CUDA_ALLOC_CONF").value_or("");
+    if (setting.find("expandable_segments:True") == std::string::npos) {
+      advice.push_back(
+          fmt::format("{} is reserved but in pieces. Try  PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+                      format_bytes(static_cast<uint64_t>(std::min(*unused, 1e18)))));
+    }
+  }
+  advice.push_back(diagnosis.phase == model::Phase::loading
+                       ? "It was loading the model, so a smaller batch will not help. Shard it (ZeRO-3, "
+                         "FSDP), or load it in bf16 or quantised."
+                       : smaller_batch(flags_of(evidence)));
+}
+
+void advise_on_host_memory(const model::Evidence& evidence, const Failure& root,
+                           model::Diagnosis& diagnosis) {
+  auto& advice = diagnosis.advice;
+  const auto budget = memory_budget(evidence);
+  const auto requested =
+      root.values.contains("bytes") ? number<double>(root, "bytes") : bytes_in(root, "requested");
+  const std::string request =
+      requested ? format_bytes(static_cast<uint64_t>(std::min(*requested, 1e19))) : "";
+  const bool killed = root.values.contains("proof") || root.signature == "oom-killer" ||
+                      root.signature == "srun-out-of-memory";
+  const auto cap = evidence.host ? evidence.host->limits.address_space_bytes : std::nullopt;
+  constexpr double more_than_any_node = 16e12;
+
+  if (cap && !killed) {
+    advice.push_back(fmt::format(
+        "Each process may map only {}, and CUDA maps far more than it uses. Try  ulimit -v unlimited",
+        format_bytes(*cap)));
+    return;
+  }
+  if (!killed && (requested > (budget ? static_cast<double>(budget->limit) : more_than_any_node) ||
+                  (budget && budget->had_plenty() && !requested))) {
+    advice.push_back(fmt::format(
+        "Memory had not run out{}: one request{} was absurd.",
+        budget ? fmt::format(" ({} free of {})", format_bytes(budget->free), format_bytes(budget->limit))
+               : "",
+        requested ? ", for " + request + "," : ""));
+    advice.emplace_back(
+        "Look for a wrong size or shape, or a corrupt file. Fewer workers or a smaller batch will not help.");
+    return;
+  }
+  std::string numbers = requested ? ": it asked for " + request : "";
+  if (budget) {
+    const uint64_t held =
+        std::min(budget->limit,
+                 std::max(sum_of_peaks(evidence), budget->limit - std::min(budget->limit, budget->free)));
+    numbers += fmt::format("{} up to {} of {} was in use", requested ? ", and" : ":", format_bytes(held),
+                           describe_budget(*budget));
+  }
+  advice.push_back("This is RAM, not GPU memory" + numbers + ".");
+  const std::string workers = fewer_workers(evidence);
+  advice.push_back(workers.empty() ? "Use fewer DataLoader workers or ranks per node, offload less, or ask "
+                                     "for more RAM (Slurm: --mem)."
+                                   : workers);
+  if (root.signature == "bad-alloc" && diagnosis.confidence != Confidence::high) {
+    advice.emplace_back(
+        "If RAM was plentiful, suspect an extension built for another torch instead: such imports throw "
+        "std::bad_alloc too. "
+        "A run under safelaunch, or  python -X faulthandler  shows which.");
+  }
+}
+
+void advise_on_kill(const model::Evidence& evidence, model::Diagnosis& diagnosis) {
+  const bool counted = evidence.host && evidence.host->cgroup && evidence.host->cgroup->oom_kills;
+  diagnosis.advice.emplace_back(counted ? "The kernel counted no OOM kill, so someone else sent it: a user, "
+                                          "the scheduler, or earlyoom or systemd-oomd."
+                                        : "The usual sender is the kernel, when RAM (not GPU memory) runs "
+                                          "out, but nothing here proves that.");
+  if (const auto budget = memory_budget(evidence)) {
+    diagnosis.advice.push_back(fmt::format("The ranks held at most {} of {}.",
+                                           format_bytes(sum_of_peaks(evidence)), describe_budget(*budget)));
+  }
+  if (!counted)
+    diagnosis.advice.emplace_back(
+        "Check  dmesg -T | grep -i 'killed process'  or  sacct -j JOB -o State,MaxRSS");
+}
+
+void advise_on_shared_memory(const model::Evidence& evidence, model::Diagnosis& diagnosis) {
+  const bool read = evidence.host && evidence.host->shared_memory;
+  diagnosis.advice.push_back(
+      "This is shared memory, not the disk or the GPU. " +
+      (read ? describe_space(*evidence.host->shared_memory) : "Check  df -h /dev/shm"));
+  diagnosis.advice.emplace_back(
+      "Docker gives 64 MB unless you pass  --shm-size=16g  or  --ipc=host. In Kubernetes, mount an emptyDir "
+      "with medium: Memory.");
+  if (auto workers = fewer_workers(evidence); !workers.empty())
+    diagnosis.advice.push_back(std::move(workers));
+}
+
+void advise_on_disk(const model::Evidence& evidence, model::Diagnosis& diagnosis) {
+  if (evidence.host && !evidence.host->disks.empty()) {
+    const auto& fullest = *std::ranges::min_element(
+        evidence.host->disks, {},
+        [](const model::SpaceReading& disk) { return disk.out_of_inodes ? 0 : disk.free_bytes; });
+    if (fullest.out_of_inodes || fullest.free_bytes < fullest.total_bytes / 20)
+      diagnosis.advice.push_back(describe_space(fullest));
+  }
+  diagnosis.advice.emplace_back(
+      "Check  df -h  and  quota -s  for the output folder, TMPDIR and ~/.cache. Keep fewer checkpoints.");
+}
+
+void advise_on_limits(const model::Evidence& evidence, model::Diagnosis& diagnosis) {
+  if (!evidence.host) return;
+  const auto& limits = evidence.host->limits;
+  const auto count = [](std::optional<uint64_t> limit) {
+    return limit ? std::to_string(*limit) : "unlimited";
+  };
+  const auto tasks = evidence.host->cgroup ? evidence.host->cgroup->task_limit : std::nullopt;
+  diagnosis.advice.push_back(
+      fmt::format("The limits at launch: open files {} (hard {}), processes {}{}, locked memory {}.",
+                  count(limits.open_files), count(limits.open_files_hard), count(limits.processes),
+                  tasks ? fmt::format(" ({} in the cgroup)", *tasks) : "",
+                  limits.locked_bytes ? format_bytes(*limits.locked_bytes) : "unlimited"));
+}
+
+}  // namespace safelaunch::diagnosis

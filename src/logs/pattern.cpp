@@ -1,0 +1,55 @@
+#include "safelaunch/logs/pattern.hpp"
+
+#include <re2/re2.h>
+
+#include <mutex>
+#include <vector>
+
+namespace safelaunch::logs {
+
+struct Pattern::Compiled {
+  std::string source;
+  std::once_flag once;
+  std::optional<RE2> expression;
+
+  const RE2& get() {
+    std::call_once(once, [this] {
+      RE2::Options options;
+      options.set_encoding(RE2::Options::EncodingLatin1);
+      options.set_log_errors(false);
+      // Bounds each expression's cache of states, and so the memory of all of them together.
+      options.set_max_mem(int64_t{256} << 10);
+      expression.emplace(source, options);
+    });
+    return *expression;
+  }
+};
+
+Pattern::Pattern(std::string source) : compiled_(std::make_shared<Compiled>()) {
+  compiled_->source = std::move(source);
+}
+
+std::string Pattern::error() const { return compiled_->get().error(); }
+
+bool Pattern::found_in(std::string_view text) const {
+  return RE2::PartialMatch({text.data(), text.size()}, compiled_->get());
+}
+
+std::optional<std::string_view> Pattern::search(std::string_view text, Groups& groups) const {
+  constexpr size_t longest_group = 200;
+  const RE2& expression = compiled_->get();
+  if (!expression.ok()) return std::nullopt;
+  const auto& names = expression.NamedCapturingGroups();
+  std::vector<re2::StringPiece> found(names.empty() ? 1 : expression.NumberOfCapturingGroups() + 1);
+  if (!expression.Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, found.data(),
+                        static_cast<int>(found.size()))) {
+    return std::nullopt;
+  }
+  for (const auto& [name, index] : names) {
+    const auto& group = found[index];
+    if (!group.empty()) groups.try_emplace(name, group.data(), std::min(group.size(), longest_group));
+  }
+  return std::string_view(found[0].data(), found[0].size());
+}
+
+}  // namespace safelaunch::logs

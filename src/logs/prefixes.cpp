@@ -1,0 +1,143 @@
+#include "ascii.hpp"
+#include "safelaunch/logs/line.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+std::optional<int> number_at(std::string_view text, size_t index) {
+  index = std::min(index, text.size());
+  return util::parse_number<int>(text.substr(index, skip(text, index, is_digit) - index));
+}
+
+/// `[rank3]:`, `[default1]:`, `[1,3]<stderr>:`, `[pod/x/y]`, and any other short bracket.
+size_t read_bracket(std::string_view text, Prefixed& line) {
+  const size_t close = text.substr(0, 100).find(']');
+  if (close == std::string_view::npos) return 0;
+  const std::string_view inside = text.substr(1, close - 1);
+  const bool colon = at(text, close + 1) == ':';
+  const size_t name_end = skip(inside, 0, [](char c) { return is_lower(c) || c == '_'; });
+  const bool numbered = name_end > 0 && name_end < inside.size() && is_digit(inside.back()) &&
+                        skip(inside, name_end, is_digit) == inside.size();
+  auto& speaker = line.speaker;
+
+  if (numbered && colon && inside.substr(0, name_end) == "rank") {
+    // Of two that touch, the first is torchrun's tee with the role "rank", which counts local ranks.
+    const bool tee = text.substr(close + 2).starts_with("[rank");
+    (tee ? speaker.local_rank : speaker.rank) = number_at(inside, name_end);
+    line.from_excepthook = at(text, close + 2) == ' ' && is_word(at(text, close + 3));
+  } else if (numbered && colon && is_any(inside.substr(0, name_end), {"default", "trainer", "worker"})) {
+    speaker.local_rank = number_at(inside, name_end);
+  } else if (starts_with_folded(inside, "rank") && !speaker.rank) {
+    speaker.rank = number_at(inside, inside.find_first_not_of(" :=_", 4));
+  } else if (text.substr(close + 1).starts_with("<std")) {
+    speaker.rank = number_at(inside, inside.find(',') + 1);
+    return std::min(close + std::string_view("]<stderr>:").size(), text.size());
+  } else if (inside.starts_with("pod/")) {
+    speaker.host = inside.substr(4, inside.find('/', 4) - 4);
+  } else if (at(inside, 0) == 'W' &&
+             (is_digit(at(inside, 1)) || at(inside, 1) == ' ' || has(inside, "WARN"))) {
+    line.warning = true;
+  }
+  return close + (colon ? 2 : 1);
+}
+
+/// Ray's and vLLM's `(Actor pid=12, ip=10.0.0.1)`.
+size_t read_actor(std::string_view text, Prefixed& line) {
+  const size_t close = text.substr(0, 160).find(')');
+  if (close == std::string_view::npos) return 0;
+  const std::string_view inside = text.substr(0, close);
+  const size_t pid = inside.find("pid=");
+  if (pid == std::string_view::npos) return inside.starts_with("(raylet") ? close + 1 : 0;
+  line.speaker.pid = number_at(inside, pid + 4);
+  if (const size_t ip = inside.find("ip="); ip != std::string_view::npos)
+    line.speaker.host = inside.substr(ip + 3);
+  if (const size_t rank = inside.find("rank="); rank != std::string_view::npos) {
+    line.speaker.rank = number_at(inside, rank + 5);
+  }
+  return close + 1;
+}
+
+bool is_host_name(std::string_view word) {
+  const auto allowed = [](char c) { return is_lower(c) || is_digit(c) || c == '-' || c == '.' || c == '_'; };
+  return std::ranges::all_of(word, allowed) && !word.starts_with("python") &&
+         (std::ranges::any_of(word, is_digit) || word.starts_with("localhost"));
+}
+
+/// `host:pid:tid`, which ` [DEVICE]` follows.
+bool is_nccl_origin(std::string_view word, std::string_view rest) {
+  const bool time_of_day =
+      word.size() > 6 && word[word.size() - 3] == ':' && word[word.size() - 6] == ':' && is_digit(word[0]);
+  return rest.starts_with(" [") && is_digit(at(rest, 2)) && std::ranges::count(word, ':') == 2 &&
+         is_digit(word.back()) && !time_of_day && has(rest.substr(0, 120), " NCCL ");
+}
+
+bool is_date_word(std::string_view word) {
+  return word.size() == 3 && is_upper(word[0]) &&
+         has("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun UTC", word);
+}
+
+/// srun's `3:`, pdsh's `node1:`, NCCL's `host:pid:tid`, a timestamp, a log level, a source location.
+size_t read_word(std::string_view text, Prefixed& line) {
+  const size_t end = skip(text.substr(0, 120), 0, [](char c) { return c != ' ' && c != '\t' && c != '['; });
+  const std::string_view word = text.substr(0, end);
+  if (word.empty()) return 0;
+  const std::string_view label = word.substr(0, end - 1);
+  auto& speaker = line.speaker;
+
+  if (word.back() == ':' && !label.empty() && is_host_name(label)) {
+    if (const auto task = util::parse_number<int>(label)) {
+      if (!speaker.task && !speaker.rank) speaker.task = task;
+    } else if (speaker.host.empty() && !label.ends_with(".py")) {
+      speaker.host = label;
+    }
+    return end;
+  }
+  if (is_nccl_origin(word, text.substr(end))) {
+    // The number in brackets after it is a device, and no rank.
+    speaker.host = word.substr(0, word.find(':'));
+    speaker.pid = number_at(word, word.find(':') + 1);
+    return end;
+  }
+  const auto in_time = [](char c) { return is_digit(c) || has("-:.,/+TZ|", {&c, 1}); };
+  if ((is_digit(word[0]) && std::ranges::all_of(word, in_time)) || is_date_word(word)) return end;
+  // The columns of Docker Compose and of loguru.
+  if (text.substr(skip_spaces(text, end)).starts_with("| ") && word.back() != ':' && word != "WARNING")
+    return end;
+  const bool glog = word.size() == 5 && has("IWEF", word.substr(0, 1)) && skip(word, 1, is_digit) == 5;
+  if (is_any(word, {"WARNING", "WARNING:", "WARN"}) || (glog && word[0] == 'W')) {
+    line.warning = true;
+    return end;
+  }
+  const bool level = is_any(word, {"INFO", "ERROR", "DEBUG", "CRITICAL", "stdout", "stderr", "F", "E"});
+  return glog || level || (word.back() == ']' && has(word, ":")) ? end : 0;
+}
+
+/// Quoting and frames that people, Markdown and rich put before a line.
+size_t read_decoration(std::string_view text) {
+  if (has(" \t>`*|-", text.substr(0, 1))) return 1;
+  for (const std::string_view mark : {"\xe2\x94\x82", "\xc2\xa0", "\xef\xbb\xbf", R"({"log":")"}) {
+    if (text.starts_with(mark)) return mark.size();
+  }
+  return 0;
+}
+
+}  // namespace
+
+Prefixed strip_prefixes(std::string_view line) {
+  Prefixed result;
+  while (!line.empty()) {
+    size_t length = line[0] == ' ' ? skip_spaces(line, 0) : read_decoration(line);
+    if (length == 0) {
+      length = line[0] == '['   ? read_bracket(line, result)
+               : line[0] == '(' ? read_actor(line, result)
+                                : read_word(line, result);
+    }
+    if (length == 0) break;
+    line.remove_prefix(length);
+  }
+  result.body = line;
+  return result;
+}
+
+}  // namespace safelaunch::logs

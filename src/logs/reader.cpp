@@ -1,0 +1,251 @@
+#include "reader.hpp"
+
+#include "ascii.hpp"
+#include "safelaunch/logs/stack.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+using model::Severity;
+
+constexpr size_t most_speakers = 512;
+constexpr uint64_t steps_worth_counting = 120;
+constexpr uint64_t section_reach = 200;
+constexpr uint64_t dump_reach = 120;
+/// A longer piece is taken for several lines that were joined.
+constexpr size_t longest_plain_line = 500;
+
+void fill_gaps(model::Speaker& speaker, const model::Speaker& other) {
+  if (!speaker.rank) speaker.rank = other.rank;
+  if (!speaker.local_rank) speaker.local_rank = other.local_rank;
+  if (!speaker.task) speaker.task = other.task;
+  if (!speaker.pid) speaker.pid = other.pid;
+  if (speaker.host.empty()) speaker.host = other.host;
+}
+
+/// The labels that srun and pdsh put on all lines of a node, its launcher's included.
+model::Speaker node_of(const model::Speaker& speaker) { return {.task = speaker.task, .host = speaker.host}; }
+
+/// The shared object of a native frame, unless it only delivers signals and exceptions.
+std::string_view library_in(std::string_view frame) {
+  const size_t suffix = frame.find(".so");
+  if (suffix == std::string_view::npos || !has(frame, "0x")) return {};
+  const size_t first = frame.find_last_of("/ (", suffix) + 1;
+  const std::string_view name = frame.substr(first, std::min<size_t>(suffix + 3 - first, 100));
+  const bool messenger = has_any(name, {"libc.", "libc-", "libpthread", "libucs", "libstdc++", "libgcc",
+                                        "libc10.", "libmpi", "libopen-pal", "_raylet", "libpython"});
+  return messenger ? std::string_view() : name;
+}
+
+const Signature& any_exception() {
+  static const Signature signature{.finding = {.signature = "exception",
+                                               .role = model::Role::exception,
+                                               .cause = model::Cause::python_exception}};
+  return signature;
+}
+
+}  // namespace
+
+Reader::Reader(const Signatures& signatures, Source source)
+    : signatures_(signatures), source_(std::move(source)), store_(source_.most_findings) {}
+
+void Reader::pass_over(std::string_view line) {
+  ++position_;
+  count_steps(line, line.size() > longest_plain_line);
+}
+
+void Reader::count_steps(std::string_view text, bool joined) {
+  if (steps_ >= count_steps_until_) return;
+  for (const std::string_view mark : progress_marks(text)) {
+    // Every rank may print the same step, and a bar is drawn once more as an exception passes it.
+    if (mark != last_step_) ++steps_;
+    last_step_ = mark;
+    if (!joined) break;
+  }
+}
+
+void Reader::read(const std::vector<Piece>& pieces, const Place& place) {
+  place_ = &place;
+  model::Speaker previous;
+  for (const auto& piece : pieces) {
+    ++position_;
+    Prefixed line = strip_prefixes(piece.text);
+    if (piece.continues && line.speaker == model::Speaker()) line.speaker = previous;
+    adopt_into_native_message(line);
+    previous = line.speaker;
+    if (!line.body.empty()) read_piece(line, pieces.size() > 3 || piece.text.size() > longest_plain_line);
+  }
+}
+
+void Reader::adopt_into_native_message(Prefixed& line) const {
+  if (!native_message_ || position_ > native_message_->until || line.speaker.rank) return;
+  const model::Speaker& speaker = native_message_->speaker;
+  const bool another =
+      line.warning || has_any(line.body, {"terminate called", "what():", "Traceback (", "File \""});
+  if (!another && line.speaker.task == speaker.task && line.speaker.local_rank == speaker.local_rank &&
+      !line.speaker.pid) {
+    line.speaker = speaker;
+  }
+}
+
+Traceback& Reader::traceback_of(const model::Speaker& speaker) {
+  if (tracebacks_.size() >= most_speakers && !tracebacks_.contains(speaker)) tracebacks_.clear();
+  return tracebacks_[speaker];
+}
+
+bool Reader::read_dump(std::string_view body) {
+  model::Finding* crash =
+      position_ - dump_->position <= dump_reach ? store_.recent(dump_->position) : nullptr;
+  if (crash == nullptr || has(body, "Traceback (most recent call last")) {
+    dump_.reset();
+    return false;
+  }
+  pay_attention(4);
+  if (has(body, "(most recent call first)")) {
+    // The crashing thread is marked as current, unless it ran no Python. Then the main thread comes last.
+    if (dump_->complete && !dump_->stack.empty()) dump_->position = 0;
+    dump_->complete = body.starts_with("Current") || body.starts_with("Stack");
+    dump_->stack.clear();
+    return true;
+  }
+  if (auto frame = parse_frame(body)) {
+    dump_->stack.insert(dump_->stack.begin(), std::move(*frame));
+    crash->phase = model::Phase::unknown;
+    crash->values.erase("importing");
+    describe_stack(dump_->stack, *crash);
+    return true;
+  }
+  if (const auto library = library_in(body); !library.empty()) crash->values.try_emplace("library", library);
+  return false;
+}
+
+void Reader::read_piece(const Prefixed& line, bool joined) {
+  const std::string_view body = line.body;
+  if (dump_ && read_dump(body)) return;
+  Traceback& traceback = traceback_of(line.speaker);
+  if (has(body, "File \"")) {
+    if (auto frame = parse_frame(body)) {
+      traceback.add_frame(std::move(*frame), body, position_);
+      return pay_attention(8);
+    }
+  }
+  const bool heading = traceback.read_heading(body, position_);
+  if (heading) pay_attention(8);
+  const bool open = traceback.open(position_);
+
+  auto name = find_exception_name(body);
+  // Elsewhere in a line a name is only mentioned, unless a traceback is waiting for it.
+  if (name && name->data() != body.data() && (!open || heading || body.starts_with("raise "))) name.reset();
+  if (name && *name == "Exception" && !open && !line.from_excepthook) name.reset();
+  if (!name && open && traceback.just_after_frame()) name = leading_class_name(body);
+
+  std::string_view text = body;
+  if (name) {
+    text.remove_prefix(static_cast<size_t>(name->data() - body.data()));
+    traceback.raise(*name, line.from_excepthook, position_);
+  } else if (body.starts_with("what():") || has(body, "thread terminated with exception")) {
+    // An uncaught C++ exception. Its message, too, can run over several lines.
+    traceback.expect_fatal(position_);
+    traceback.raise("", false, position_);
+    if (line.speaker.rank) native_message_ = {line.speaker, position_ + 6};
+  } else if (open && traceback.read_source(body) &&
+             !has_any(body, {"NCCL WARN", "] ", "rror: ", "what():"})) {
+    return;
+  } else if (line.warning) {
+    traceback.end_message();
+  }
+
+  const Traceback* exception = traceback.in_message(position_) ? &traceback : nullptr;
+  std::vector<Match> matches = match_signatures(signatures_, text, exception);
+  const auto explains = [](const Match& match) {
+    constexpr size_t own_message = 1000;
+    return match.signature->finding.role <= model::Role::exit && match.offset < own_message;
+  };
+  if (name && std::ranges::none_of(matches, explains)) matches.insert(matches.begin(), {&any_exception(), 0});
+
+  const bool only_facts = std::ranges::all_of(
+      matches, [](const Match& match) { return match.signature->finding.role == model::Role::fact; });
+  const uint64_t steps_before = steps_;
+  size_t counted = 0;
+  for (const auto& match : matches) {
+    if (joined) count_steps(text.substr(counted, match.offset - counted), joined);
+    counted = match.offset;
+    record(match, line, text, steps_ == steps_before ? exception : nullptr);
+  }
+  if (joined || only_facts) count_steps(text.substr(joined ? counted : 0), joined);
+  if (steps_ != steps_before) traceback.end_message();
+}
+
+void Reader::record(const Match& match, const Prefixed& line, std::string_view text,
+                    const Traceback* exception) {
+  using model::Role;
+  model::Finding finding = finding_of(match, text);
+  finding.quote.source = place_->source;
+  finding.quote.line = place_->line;
+  finding.position = position_;
+  finding.steps = steps_;
+  finding.time = place_->time;
+
+  if (exception != nullptr && finding.role <= Role::stop) {
+    finding.severity = exception->severity();
+    finding.chain = exception->chain();
+    finding.supporting =
+        exception->in_thread() || (finding.supporting && finding.severity < Severity::raised);
+    if (!exception->exception().empty()) finding.values["exception"] = exception->exception();
+    describe_stack(exception->stack(), finding);
+    if (auto module = exception->imported_module(); !module.empty()) {
+      finding.values.try_emplace("importing", std::move(module));
+      finding.phase = model::Phase::startup;
+    }
+  }
+  const bool by_launcher = finding.role == Role::exit || finding.role == Role::cleanup;
+  if (by_launcher || match.signature->counts == Signature::Counts::as_fatal) {
+    finding.severity = Severity::fatal;
+  } else if (finding.role <= Role::stop && finding.severity < Severity::raised &&
+             finding.role != Role::exception && (line.warning || match.recovered)) {
+    finding.severity = Severity::handled;
+  }
+  if (by_launcher && exception != nullptr && exception->severity() < Severity::raised &&
+      match.signature->counts == Signature::Counts::in_exception) {
+    finding.severity = exception->severity();
+  }
+
+  // A launcher's line is about the process that it names. A worker's prefix is surer than its message.
+  const model::Speaker named = take_speaker(finding.values);
+  const bool about_another = by_launcher || match.signature->opens_section;
+  finding.speaker = about_another ? named : line.speaker;
+  fill_gaps(finding.speaker, about_another ? node_of(line.speaker) : named);
+  // Lightning's prefix gives the rank of the child that it reports on.
+  if (by_launcher && named.pid && !named.local_rank && !named.rank) finding.speaker.rank = line.speaker.rank;
+  if (sections_.size() >= most_speakers) sections_.clear();
+  const auto section = sections_.find(node_of(line.speaker));
+  const bool in_section = section != sections_.end() && position_ <= section->second.until;
+  if (match.signature->opens_section) {
+    // torchrun gives the host one line before the rank.
+    if (in_section && named.rank) fill_gaps(finding.speaker, node_of(section->second.speaker));
+    sections_[node_of(line.speaker)] = {
+        named.rank || named.local_rank || !named.host.empty() ? finding.speaker : model::Speaker(),
+        position_ + section_reach};
+    if (finding.role == Role::exit) traceback_of(line.speaker).expect_fatal(position_);
+  } else if (in_section && !finding.speaker.rank && !finding.speaker.local_rank && !named.task &&
+             (finding.chain != 0 || position_ + section_reach - section->second.until <= 2)) {
+    fill_gaps(finding.speaker, section->second.speaker);
+    if (by_launcher) traceback_of(line.speaker).expect_fatal(position_);
+  }
+  fill_gaps(finding.speaker, source_.owner);
+
+  if (finding.role == Role::crash) {
+    dump_ = {.position = position_};
+    pay_attention(4);
+  }
+  if (finding.role != Role::fact && finding.severity != Severity::handled) {
+    count_steps_until_ = steps_ + steps_worth_counting;
+  }
+  store_.add(std::move(finding));
+}
+
+model::LogDigest Reader::digest() const {
+  return {.source = source_.name, .findings = store_.all(), .positions = position_, .steps = steps_};
+}
+
+}  // namespace safelaunch::logs

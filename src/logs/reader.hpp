@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "matcher.hpp"
+#include "safelaunch/logs/line.hpp"
+#include "safelaunch/logs/scanner.hpp"
+#include "store.hpp"
+#include "traceback.hpp"
+
+namespace safelaunch::logs {
+
+struct Place {
+  std::string source;
+  uint64_t line = 1;
+  std::optional<util::Seconds> time;
+};
+
+/// Reads clean lines in order, and gives each finding its speaker, its traceback and its place.
+class Reader {
+ public:
+  Reader(const Signatures& signatures, Source source);
+
+  /// Inside a traceback or a crash dump, lines with no keyword matter too.
+  [[nodiscard]] bool wants_every_line() const { return position_ < attentive_until_; }
+  /// A line with no keyword, which can only show progress.
+  void pass_over(std::string_view line);
+  void read(const std::vector<Piece>& pieces, const Place& place);
+  [[nodiscard]] model::LogDigest digest() const;
+
+ private:
+  /// The stack that follows a crash's message.
+  struct Dump {
+    uint64_t position;
+    model::Stack stack;
+    bool complete = false;
+  };
+
+  /// Lines that a launcher quotes from one worker.
+  struct Section {
+    model::Speaker speaker;
+    uint64_t until;
+  };
+
+  void adopt_into_native_message(Prefixed& line) const;
+  void read_piece(const Prefixed& line, bool joined);
+  bool read_dump(std::string_view body);
+  void record(const Match& match, const Prefixed& line, std::string_view text, const Traceback* exception);
+  /// A `joined` text was several lines, and can hold several steps.
+  void count_steps(std::string_view text, bool joined);
+  void pay_attention(uint64_t lines) { attentive_until_ = std::max(attentive_until_, position_ + lines); }
+  Traceback& traceback_of(const model::Speaker& speaker);
+
+  const Signatures& signatures_;
+  Source source_;
+  Store store_;
+  /// Of the line being read.
+  const Place* place_ = nullptr;
+  uint64_t position_ = 0;
+  uint64_t attentive_until_ = 0;
+  uint64_t steps_ = 0;
+  /// Steps are counted only while the count can still decide something, which keeps long logs fast.
+  uint64_t count_steps_until_ = 3;
+  std::string last_step_;
+  std::map<model::Speaker, Traceback> tracebacks_;
+  std::map<model::Speaker, Section> sections_;
+  std::optional<Dump> dump_;
+  /// torch's C++ logger puts the rank on the first line of a message only.
+  std::optional<Section> native_message_;
+};
+
+}  // namespace safelaunch::logs

@@ -1,0 +1,163 @@
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+
+#include "safelaunch/logs/signatures.hpp"
+#include "safelaunch/util/error.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// Reads the keys of one table, and names the place of any mistake.
+class TableReader {
+ public:
+  TableReader(const std::string& file_name, const toml::table& table)
+      : file_name_(file_name), table_(table) {}
+
+  [[nodiscard]] std::string place(const toml::node& node) const {
+    return fmt::format("{}:{}", file_name_, node.source().begin.line);
+  }
+
+  [[noreturn]] void fail(std::string_view key, std::string_view message) const {
+    const toml::node* node = table_.get(key);
+    throw util::UsageError(fmt::format("{}: {}", place(node != nullptr ? *node : table_), message));
+  }
+
+  void allow_only(const Names& keys) const {
+    for (const auto& [key, node] : table_) index_in(keys, key.str(), std::string(key.str()), "key");
+  }
+
+  template <typename Value>
+  [[nodiscard]] std::optional<Value> get(std::string_view key, std::string_view kind) const {
+    const toml::node* node = table_.get(key);
+    if (node != nullptr && !node->is<Value>()) fail(key, fmt::format("'{}' must be {}", key, kind));
+    return node != nullptr ? node->value<Value>() : std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<std::string> text(std::string_view key) const {
+    return get<std::string>(key, "a string");
+  }
+
+  [[nodiscard]] bool flag(std::string_view key) const {
+    return get<bool>(key, "true or false").value_or(false);
+  }
+
+  /// One string, or a list of them.
+  [[nodiscard]] Names texts(std::string_view key) const {
+    const toml::node* node = table_.get(key);
+    if (node == nullptr) return {};
+    if (node->is_string()) return {*text(key)};
+    const toml::array* list = node->as_array();
+    if (list == nullptr ||
+        !std::all_of(list->begin(), list->end(), [](auto& item) { return item.is_string(); })) {
+      fail(key, fmt::format("'{}' must be a list of strings", key));
+    }
+    Names result;
+    for (const auto& item : *list) result.push_back(item.as_string()->get());
+    return result;
+  }
+
+  [[nodiscard]] std::optional<Pattern> pattern(std::string_view key) const {
+    auto source = text(key);
+    return source ? std::optional(Pattern(std::move(*source))) : std::nullopt;
+  }
+
+  /// `names` are in the order of the enumeration.
+  template <typename Enum>
+  [[nodiscard]] Enum choice(std::string_view key, const Names& names, Enum fallback) const {
+    const auto name = text(key);
+    return name ? static_cast<Enum>(index_in(names, key, *name, key)) : fallback;
+  }
+
+  size_t index_in(const Names& names, std::string_view key, const std::string& name,
+                  std::string_view kind) const {
+    const auto found = std::ranges::find(names, name);
+    if (found != names.end()) return static_cast<size_t>(found - names.begin());
+    const auto close = util::nearest(name, names);
+    fail(key, fmt::format("unknown {} '{}'; {}", kind, name,
+                          close ? "did you mean '" + *close + "'?" : "it can be " + util::join(names, ", ")));
+  }
+
+ private:
+  const std::string& file_name_;
+  const toml::table& table_;
+};
+
+model::Finding read_finding(const TableReader& table) {
+  static const Names roles(model::role_names().begin(), model::role_names().end());
+  static const Names causes(model::cause_names().begin(), model::cause_names().end());
+  static const Names confidences = {"low", "medium", "high"};
+  static const Names hints(model::hint_names().begin(), model::hint_names().end());
+  model::Finding finding{.signature = table.text("id").value_or(""),
+                         .role = table.choice("role", roles, model::Role::cause),
+                         .cause = table.choice("cause", causes, model::Cause::unknown),
+                         .confidence = table.choice("confidence", confidences, model::Confidence::high),
+                         .job_wide = table.flag("job_wide"),
+                         .headline = table.text("headline").value_or(""),
+                         .advice = table.texts("advice")};
+  for (const auto& name : table.texts("hints")) {
+    finding.hints.insert(static_cast<model::Hint>(table.index_in(hints, "hints", name, "hint")));
+  }
+  if (finding.signature.empty()) table.fail("id", "a signature needs an 'id'");
+  if (finding.role <= model::Role::stop && !table.text("cause")) {
+    table.fail("cause", fmt::format("signature '{}' needs a 'cause'", finding.signature));
+  }
+  return finding;
+}
+
+Signature read_signature(const TableReader& table) {
+  static const Names keys = {"id",       "role",    "cause",      "contains", "pattern",  "unless",
+                             "within",   "extract", "counts",     "hints",    "job_wide", "opens_section",
+                             "headline", "advice",  "confidence", "matches",  "rejects"};
+  static const Names counts = {"anywhere", "in-exception", "as-support", "as-fatal"};
+  table.allow_only(keys);
+  Signature signature{.finding = read_finding(table),
+                      .counts = table.choice("counts", counts, Signature::Counts::anywhere),
+                      .contains = table.texts("contains"),
+                      .pattern = table.pattern("pattern"),
+                      .unless = table.pattern("unless"),
+                      .within = table.pattern("within"),
+                      .opens_section = table.flag("opens_section"),
+                      .matches = table.texts("matches"),
+                      .rejects = table.texts("rejects")};
+  for (auto& source : table.texts("extract")) signature.extract.emplace_back(std::move(source));
+  if (signature.contains.empty()) table.fail("contains", "a signature needs 'contains': text to look for");
+  for (const auto& keyword : signature.contains) {
+    if (keyword.size() >= Keywords::shortest) continue;
+    table.fail("contains", fmt::format("'{}' is too short: each text in 'contains' needs {} characters",
+                                       keyword, Keywords::shortest));
+  }
+  if (signature.matches.empty()) table.fail("matches", "a signature needs an example in 'matches'");
+  return signature;
+}
+
+}  // namespace
+
+std::vector<Signature> parse_signatures(const std::string& file_name, std::string_view text) {
+  toml::table root;
+  try {
+    root = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    throw util::UsageError(
+        fmt::format("{}:{}: {}", file_name, error.source().begin.line, error.description()));
+  }
+  const TableReader top(file_name, root);
+  top.allow_only({"format", "signature"});
+  if (top.get<int64_t>("format", "a number") != 1) top.fail("format", "this version reads 'format = 1' only");
+  const toml::array* tables = root["signature"].as_array();
+  if (tables == nullptr || !tables->is_array_of_tables())
+    top.fail("signature", "there is no [[signature]] table");
+
+  std::vector<Signature> signatures;
+  for (const auto& node : *tables) {
+    signatures.push_back(read_signature(TableReader(file_name, *node.as_table())));
+    signatures.back().origin = top.place(node);
+  }
+  return signatures;
+}
+
+}  // namespace safelaunch::logs

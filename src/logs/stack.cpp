@@ -1,0 +1,81 @@
+#include "safelaunch/logs/stack.hpp"
+
+#include <fmt/format.h>
+
+#include "ascii.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+using model::Phase;
+
+bool is_library_frame(const model::Frame& frame) {
+  return frame.file.starts_with('<') || has_any(frame.file, {"-packages/", "/lib/python", "/torch/"});
+}
+
+Phase phase_of_function(std::string_view name) {
+  if (has(name, "destroy_process_group")) return Phase::shutdown;
+  if (has_any(name, {"init_process_group", "rendezvous", "_create_c10d_store"})) return Phase::rendezvous;
+  if (name == "save" || has_any(name, {"save_checkpoint", "save_pretrained", "save_model", "save_state"})) {
+    return Phase::checkpoint;
+  }
+  if (is_any(name, {"from_pretrained", "load_checkpoint", "load_state_dict", "load_model", "_apply"})) {
+    return Phase::loading;
+  }
+  if (is_any(name, {"forward", "backward", "training_step", "train_step", "compute_loss", "step"})) {
+    return Phase::training;
+  }
+  return Phase::unknown;
+}
+
+/// "torchcodec" for ".../site-packages/torchcodec/_core/ops.py".
+std::string package_of(std::string_view file) {
+  if (const size_t packages = file.rfind("-packages/"); packages != std::string_view::npos) {
+    file.remove_prefix(packages + std::string_view("-packages/").size());
+    return std::string(file.substr(0, file.find_first_of("/.")));
+  }
+  if (file.ends_with("/__init__.py")) file = file.substr(0, file.rfind('/'));
+  file.remove_prefix(file.rfind('/') + 1);
+  return std::string(file.substr(0, file.find('.')));
+}
+
+/// The innermost module whose import is under way. A script that is run, not imported, is none.
+std::string import_under_way(const model::Stack& stack) {
+  const auto in_importer = [](const model::Frame& frame) { return has(frame.file, "importlib"); };
+  const auto in_module = [](const model::Frame& frame) { return frame.function == "<module>"; };
+  const auto importer = std::ranges::find_if(stack, in_importer);
+  // A traceback hides the importer's frames, and then shows one module's code running another's.
+  const auto outer = importer != stack.end() ? importer : std::ranges::find_if(stack, in_module);
+  if (outer == stack.end()) return {};
+  for (auto frame = std::prev(stack.end()); frame != outer; --frame) {
+    if (in_module(*frame) && !has(std::prev(frame)->file, "runpy") && frame->file != outer->file) {
+      return package_of(frame->file);
+    }
+  }
+  if (importer == stack.end()) return {};
+  // An extension module has no frame of its own.
+  return importer == stack.begin()
+             ? "a module"
+             : fmt::format("the module at {}:{}", std::prev(importer)->file, std::prev(importer)->line);
+}
+
+}  // namespace
+
+void describe_stack(const model::Stack& stack, model::Finding& finding) {
+  for (const auto& frame : stack) {
+    if (const Phase phase = phase_of_function(frame.function); phase != Phase::unknown) finding.phase = phase;
+  }
+  const auto own = std::find_if_not(stack.rbegin(), stack.rend(), is_library_frame);
+  if (own != stack.rend()) {
+    finding.values["frame"] =
+        fmt::format("{}:{}{}{}", own->file, own->line, own->function.empty() ? "" : ", in ", own->function);
+  }
+  // Some scripts train as a side effect of being imported.
+  if (finding.phase != Phase::unknown) return;
+  if (auto module = import_under_way(stack); !module.empty()) {
+    finding.values["importing"] = std::move(module);
+    finding.phase = Phase::startup;
+  }
+}
+
+}  // namespace safelaunch::logs

@@ -1,0 +1,97 @@
+#include "store.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ascii.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+/// Equal for messages that differ only in their numbers, unless the numbers are the point.
+size_t identity_of(const model::Finding& finding) {
+  size_t hash = std::hash<std::string>()(finding.signature);
+  const auto mix = [&](size_t value) { hash = (hash ^ value) * 0x100000001b3U; };
+  const auto& speaker = finding.speaker;
+  for (const auto& number : {speaker.rank, speaker.local_rank, speaker.task, speaker.pid}) {
+    mix(static_cast<size_t>(number.value_or(-1)));
+  }
+  mix(std::hash<std::string>()(speaker.host));
+  mix(finding.severity == model::Severity::handled ? 0 : 1);
+  if (finding.role >= model::Role::exit) {
+    for (const auto& [name, value] : finding.values) mix(std::hash<std::string>()(value));
+    return hash;
+  }
+  constexpr size_t letters_compared = 48;
+  size_t letters = 0;
+  for (const char c : finding.quote.text) {
+    if (is_letter(c) && letters++ < letters_compared) mix(static_cast<size_t>(c));
+  }
+  return hash;
+}
+
+}  // namespace
+
+void Store::add(model::Finding finding) {
+  const bool fact = finding.role == model::Role::fact;
+  const size_t identity = identity_of(finding);
+  const auto known = slots_.find(identity);
+  if (known == slots_.end()) {
+    if (fact && facts_++ >= capacity_ / 3) return;
+    slots_[identity] = {findings_.size(), findings_.size()};
+  } else {
+    auto& [first, latest] = known->second;
+    auto& last = findings_[latest];
+    if (fact) return;
+    const bool graver = finding.severity > last.severity && last.severity < model::Severity::raised;
+    if (last.steps == finding.steps && !graver) {
+      ++last.count;
+      return;
+    }
+    if (first != latest) {
+      last = std::move(finding);
+      return;
+    }
+    latest = findings_.size();
+  }
+  findings_.push_back(std::move(finding));
+  if (findings_.size() >= capacity_) drop_the_middle();
+}
+
+model::Finding* Store::recent(uint64_t position) {
+  constexpr std::ptrdiff_t reach = 64;
+  const auto end = findings_.rbegin() + std::min(reach, std::ssize(findings_));
+  const auto found = std::find_if(findings_.rbegin(), end, [&](auto& f) { return f.position == position; });
+  return found == end ? nullptr : &*found;
+}
+
+// The least grave go first, so that no flood of warnings pushes out the one fatal error among them.
+void Store::drop_the_middle() {
+  std::vector<model::Finding> all = std::exchange(findings_, {});
+  std::ranges::stable_sort(all, {}, &model::Finding::position);
+  slots_.clear();
+  const auto weight = [&](size_t index) {
+    const auto severity =
+        all[index].role == model::Role::fact ? model::Severity::raised : all[index].severity;
+    const size_t from_edge = std::min(index, all.size() - 1 - index);
+    return std::pair(from_edge < capacity_ / 8 ? model::Severity::fatal : severity, all.size() - from_edge);
+  };
+  std::vector<size_t> order(all.size());
+  for (size_t index = 0; index < order.size(); ++index) order[index] = index;
+  std::ranges::stable_sort(order, std::greater(), weight);
+  order.resize(capacity_ * 2 / 3);
+  std::ranges::sort(order);
+  for (const size_t index : order) {
+    slots_.try_emplace(identity_of(all[index]), Slots{findings_.size(), 0}).first->second.latest =
+        findings_.size();
+    findings_.push_back(std::move(all[index]));
+  }
+}
+
+std::vector<model::Finding> Store::all() const {
+  auto all = findings_;
+  std::ranges::stable_sort(all, {}, &model::Finding::position);
+  return all;
+}
+
+}  // namespace safelaunch::logs

@@ -1,0 +1,142 @@
+#include "traceback.hpp"
+
+#include <utility>
+
+#include "ascii.hpp"
+
+namespace safelaunch::logs {
+namespace {
+
+// In lines, of which other ranks may have written many.
+constexpr uint64_t frame_reach = 100;
+constexpr uint64_t message_reach = 16;
+/// A paste that starts inside a traceback has its exception within this many lines.
+constexpr uint64_t paste_reach = 40;
+
+bool starts_a_program(const model::Frame& frame) {
+  return is_any(frame.function, {"<module>", "_run_module_as_main", ""}) || frame.file.ends_with("/torchrun");
+}
+
+}  // namespace
+
+bool Traceback::open(uint64_t position) const { return !closed_ && position - active_at_ <= frame_reach; }
+
+bool Traceback::in_message(uint64_t position) const {
+  return closed_ && raised_at_ && position - *raised_at_ <= message_reach;
+}
+
+void Traceback::begin(uint64_t position) {
+  const bool announced = announced_ && position - announced_->second <= message_reach;
+  // A DataLoader or Ray quotes its worker's traceback inside its own message.
+  const bool quoted =
+      raised_at_ && position - *raised_at_ <= 2 && severity_ >= model::Severity::raised && linked_;
+  if (!linked_) chain_ = position;
+  if (announced) {
+    origin_ = announced_->first;
+  } else if (quoted) {
+    origin_ = severity_ == model::Severity::fatal ? Origin::quoted : Origin::top;
+  } else if (!linked_ || origin_ < Origin::thread) {
+    origin_ = Origin::unknown;
+  }
+  announced_.reset();
+  linked_ = closed_ = source_due_ = false;
+  stack_.clear();
+  source_.clear();
+  active_at_ = position;
+}
+
+void Traceback::expect_fatal(uint64_t position) {
+  announced_ = {Origin::quoted, position};
+  closed_ = true;
+}
+
+bool Traceback::read_heading(std::string_view text, uint64_t position) {
+  if (has(text, "Traceback (most recent")) {
+    if (has(text, "Original Traceback")) linked_ = true;
+    // Where ranks print at once without prefixes, one traceback starts inside another.
+    if (!open(position) || announced_) begin(position);
+    // Notebooks and rich draw their frames in other ways.
+    const bool plain = has(text, "last):");
+    if (origin_ == Origin::unknown && plain) origin_ = Origin::heading;
+    active_at_ = position;
+    source_due_ = false;
+    lines_since_frame_ = frame_reach;
+    return true;
+  }
+  if (has_any(text, {"During handling of the above", "The above exception was the direct"})) {
+    linked_ = true;
+  } else if (has_any(text, {"Exception ignored", "Error in atexit", "Logging error --"})) {
+    announced_ = {Origin::clean_up, position};
+  } else if (has(text, "Exception in thread")) {
+    announced_ = {Origin::thread, position};
+  } else {
+    return false;
+  }
+  end_message();
+  return true;
+}
+
+void Traceback::add_frame(model::Frame frame, std::string_view text, uint64_t position) {
+  constexpr size_t most_frames = 64;
+  constexpr size_t longest_source = 300;
+  if (!open(position)) begin(position);
+  if (origin_ == Origin::heading) origin_ = starts_a_program(frame) ? Origin::top : Origin::caught;
+  if (origin_ == Origin::caught && stack_.empty() && is_any(frame.function, {"__del__", "_run_finalizers"})) {
+    origin_ = Origin::clean_up;
+  }
+  if (origin_ == Origin::caught && stack_.empty() && is_any(frame.function, {"_feed", "_serve"})) {
+    origin_ = Origin::thread;
+  }
+  // With no newlines, the source follows its frame in the same piece.
+  const size_t function = text.rfind(", in " + frame.function);
+  const size_t after =
+      function == std::string_view::npos ? text.size() : function + 5 + frame.function.size();
+  source_ = text.substr(skip_spaces(text, after), longest_source);
+  source_due_ = source_.empty() && !frame.file.starts_with('<');
+  if (stack_.size() == most_frames) stack_.erase(stack_.begin() + 8, stack_.begin() + most_frames / 2);
+  stack_.push_back(std::move(frame));
+  active_at_ = position;
+  lines_since_frame_ = 0;
+}
+
+bool Traceback::read_source(std::string_view text) {
+  constexpr size_t longest_source = 300;
+  ++lines_since_frame_;
+  if (!std::exchange(source_due_, false)) return false;
+  source_ = text.substr(0, longest_source);
+  return true;
+}
+
+void Traceback::raise(std::string_view name, bool from_excepthook, uint64_t position) {
+  using model::Severity;
+  const bool follows_another = closed_ && chain_ != 0 && position - active_at_ <= frame_reach && !announced_;
+  if (!open(position) && !follows_another) {
+    begin(position);
+    if (origin_ == Origin::unknown && position > paste_reach) origin_ = Origin::caught;
+  }
+  severity_ = origin_ == Origin::clean_up                              ? Severity::handled
+              : from_excepthook || origin_ == Origin::quoted           ? Severity::fatal
+              : origin_ == Origin::caught || origin_ == Origin::thread ? Severity::printed
+                                                                       : Severity::raised;
+  exception_ = name;
+  closed_ = true;
+  source_due_ = false;
+  raised_at_ = position;
+}
+
+std::string Traceback::imported_module() const {
+  if (!source_.starts_with("import ") && !source_.starts_with("from ")) return {};
+  const size_t first = skip_spaces(source_, source_.find(' '));
+  return source_.substr(first, skip(source_, first, is_word) - first);
+}
+
+std::string Traceback::context() const {
+  constexpr size_t frames_shown = 10;
+  std::string text;
+  for (size_t index = stack_.size() - std::min(stack_.size(), frames_shown); index < stack_.size(); ++index) {
+    text += stack_[index].file + " in " + stack_[index].function + "\n";
+  }
+  return text + source_;
+}
+
+}  // namespace safelaunch::logs

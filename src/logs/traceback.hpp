@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "safelaunch/model/finding.hpp"
+#include "safelaunch/model/probe_record.hpp"
+
+namespace safelaunch::logs {
+
+/// Follows the Python tracebacks of one speaker. Each method takes the position of the line that it is told
+/// of.
+class Traceback {
+ public:
+  /// Reads a line that introduces or links tracebacks, and says whether it was one.
+  bool read_heading(std::string_view text, uint64_t position);
+  void add_frame(model::Frame frame, std::string_view text, uint64_t position);
+  /// Whether the line after a frame is its source code, which may quote any error.
+  bool read_source(std::string_view text);
+  /// Ends the traceback at its exception's line.
+  void raise(std::string_view name, bool from_excepthook, uint64_t position);
+  /// A launcher is quoting why a worker died, so what comes next was fatal whatever its first frame.
+  void expect_fatal(uint64_t position);
+  void end_message() { raised_at_.reset(); }
+
+  /// Frames have come, and no exception since.
+  [[nodiscard]] bool open(uint64_t position) const;
+  /// An exception came just now, and its message may go on.
+  [[nodiscard]] bool in_message(uint64_t position) const;
+  [[nodiscard]] bool just_after_frame() const { return lines_since_frame_ <= 4; }
+  [[nodiscard]] model::Severity severity() const { return severity_; }
+  [[nodiscard]] bool in_thread() const { return origin_ == Origin::thread; }
+  [[nodiscard]] uint64_t chain() const { return chain_; }
+  [[nodiscard]] const std::string& exception() const { return exception_; }
+  [[nodiscard]] const model::Stack& stack() const { return stack_; }
+  /// The module that the last line of source imports, if it does.
+  [[nodiscard]] std::string imported_module() const;
+  /// The innermost frames and the last line of source, for a signature's `within`.
+  [[nodiscard]] std::string context() const;
+
+ private:
+  enum class Origin { unknown, heading, top, caught, thread, clean_up, quoted };
+
+  void begin(uint64_t position);
+
+  Origin origin_ = Origin::unknown;
+  std::optional<std::pair<Origin, uint64_t>> announced_;
+  bool linked_ = false;
+  bool closed_ = true;
+  bool source_due_ = false;
+  uint64_t lines_since_frame_ = 0;
+  uint64_t active_at_ = 0;
+  std::optional<uint64_t> raised_at_;
+  uint64_t chain_ = 0;
+  model::Severity severity_ = model::Severity::logged;
+  std::string exception_;
+  std::string source_;
+  model::Stack stack_;
+};
+
+}  // namespace safelaunch::logs

@@ -1,0 +1,185 @@
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include <functional>
+#include <set>
+
+#include "samples.hpp"
+
+namespace safelaunch::samples {
+namespace {
+
+using Rewrite = std::function<std::string(const std::string&)>;
+
+void expect_same_verdicts(const Rewrite& rewrite) {
+  for (const auto& sample : all())
+    EXPECT_EQ(verdict_of(diagnose_text(rewrite(sample.text))), sample.verdict) << sample.name;
+}
+
+Rewrite around_each_line(const std::string& before, const std::string& after) {
+  return [=](const std::string& text) {
+    std::string result;
+    for (const auto& line : util::split(text, '\n')) result.append(before).append(line).append(after);
+    return result;
+  };
+}
+
+Rewrite utf16(const std::string& mark, bool big_endian) {
+  return [=](const std::string& text) {
+    std::string result = mark;
+    for (const char c : text) result += big_endian ? std::string{'\0', c} : std::string{c, '\0'};
+    return result;
+  };
+}
+
+TEST(SampleLogs, GetTheVerdictInTheirName) {
+  expect_same_verdicts([](const std::string& text) { return text; });
+}
+
+TEST(SampleLogs, CoverEveryCause) {
+  std::set<std::string> causes;
+  for (const auto& sample : all()) causes.insert(sample.name.substr(0, sample.name.find('.')));
+  for (const auto name : model::cause_names()) EXPECT_TRUE(causes.contains(std::string(name))) << name;
+}
+
+TEST(SampleLogs, EveryFailureGetsASummaryAndEvidenceOrReason) {
+  for (const auto& sample : all()) {
+    const auto diagnosis = diagnose_text(sample.text);
+    if (!diagnosis) continue;
+    EXPECT_TRUE(diagnosis->summary.ends_with('.')) << sample.name;
+    EXPECT_FALSE(diagnosis->evidence.empty()) << sample.name;
+    EXPECT_TRUE(!diagnosis->advice.empty() || diagnosis->cause == model::Cause::terminated) << sample.name;
+  }
+}
+
+TEST(SampleLogs, WithCrlf) { expect_same_verdicts(around_each_line("", "\r\n")); }
+TEST(SampleLogs, WithColour) { expect_same_verdicts(around_each_line("\x1b[1;31m", "\x1b[0m\n")); }
+TEST(SampleLogs, WithColourThatLostItsEscape) { expect_same_verdicts(around_each_line("[36m", "[0m\n")); }
+TEST(SampleLogs, WithTimestamps) {
+  expect_same_verdicts(around_each_line("2030-01-02T03:04:05.678Z ", "\n"));
+}
+TEST(SampleLogs, WithBracketedTimestamps) {
+  expect_same_verdicts(around_each_line("[Jan 02 03:04:05] ", "\n"));
+}
+TEST(SampleLogs, WithSyslogTimestamps) { expect_same_verdicts(around_each_line("Jan 02 03:04:05 ", "\n")); }
+TEST(SampleLogs, FromKubectl) {
+  expect_same_verdicts(around_each_line("[pod/job-0/main] 2030-01-02T03:04:05Z ", "\n"));
+}
+TEST(SampleLogs, FromPdsh) { expect_same_verdicts(around_each_line("gpu1: ", "\n")); }
+TEST(SampleLogs, FromCompose) { expect_same_verdicts(around_each_line("trainer-1  | ", "\n")); }
+TEST(SampleLogs, QuotedInAnIssue) { expect_same_verdicts(around_each_line("> ", "\n")); }
+TEST(SampleLogs, DoubleSpaced) { expect_same_verdicts(around_each_line("", "\n\n")); }
+TEST(SampleLogs, WithNewlinesLost) { expect_same_verdicts(around_each_line("", " ")); }
+TEST(SampleLogs, WithInvalidUtf8) { expect_same_verdicts(around_each_line("", "\n\xff\xc3 \x80\n")); }
+
+TEST(SampleLogs, InUtf16) {
+  expect_same_verdicts(utf16("\xff\xfe", false));
+  expect_same_verdicts(utf16("\xfe\xff", true));
+  expect_same_verdicts(utf16("", false));
+}
+
+TEST(SampleLogs, WithIndentationAndNewlinesLost) {
+  expect_same_verdicts([](const std::string& text) {
+    std::string result;
+    for (const char c : text) {
+      const bool space = c == ' ' || c == '\n';
+      if (!space || !result.ends_with(' ')) result += space ? ' ' : c;
+    }
+    return result;
+  });
+}
+
+TEST(SampleLogs, AsDockerJsonRecords) {
+  expect_same_verdicts([](const std::string& text) {
+    std::string result;
+    for (const auto& line : util::split(text, '\n')) {
+      result +=
+          R"({"log":")" + util::join(util::split(line, '"'), "\\\"") + R"(\n","stream":"stderr"})" + "\n";
+    }
+    return result;
+  });
+}
+
+TEST(SampleLogs, WithProseAround) {
+  expect_same_verdicts([](const std::string& text) {
+    return "Hello, my run fails. Is it CUDA out of memory, or killed by the OOM killer? An NCCL "
+           "error?\n```\n" +
+           text + "```\nI tried batch 2 and lr 1e-5. No segmentation fault on one GPU. Thanks!\n";
+  });
+}
+
+RC_GTEST_PROP(SampleLogs, ChunkingChangesNothing, ()) {
+  const Sample& sample = all().at(*rc::gen::resize(100, rc::gen::inRange<size_t>(0, all().size())));
+  const std::vector<Rewrite> forms = {around_each_line("", "\r\n"), around_each_line("\x1b[31m", " "),
+                                      utf16("\xff\xfe", false)};
+  // The padding makes some of the joined lines longer than the scanner's window.
+  const std::string padding(*rc::gen::element<size_t>(0, 31'000, 32'500), '.');
+  const std::string text = forms.at(*rc::gen::resize(100, rc::gen::inRange<size_t>(0, forms.size())))(
+      padding + "\n" + sample.text);
+  const auto sizes =
+      *rc::gen::nonEmpty(rc::gen::container<std::vector<size_t>>(rc::gen::inRange<size_t>(1, 300)));
+
+  logs::Scanner scanner(signatures(), {.name = "log"});
+  for (size_t done = 0, turn = 0; done < text.size(); done += sizes[turn++ % sizes.size()]) {
+    scanner.feed(std::string_view(text).substr(done, sizes[turn % sizes.size()]));
+  }
+  RC_ASSERT(scanner.finish() == digest_of(text));
+}
+
+std::vector<std::string> lines_of_rank(int rank, const std::string& error) {
+  const std::string prefix = "[rank" + std::to_string(rank) + "]: ";
+  return {prefix + "Traceback (most recent call last):", prefix + "  File \"tune.py\", line 9, in <module>",
+          prefix + "    main()", prefix + error};
+}
+
+RC_GTEST_PROP(SampleLogs, InterleavingChangesNothing, ()) {
+  using Case = std::pair<std::string, std::string>;
+  const auto [error, cause] =
+      *rc::gen::element(Case("ValueError: empty batch", "python-exception"),
+                        Case("OSError: [Errno 28] No space left on device", "disk-full"),
+                        Case("RuntimeError: CUDA error: out of memory", "gpu-oom"),
+                        Case("RuntimeError: CUDA error: device-side assert triggered", "cuda-device-assert"));
+  const int ranks = *rc::gen::resize(100, rc::gen::inRange(2, 9));
+  const int culprit = *rc::gen::resize(100, rc::gen::inRange(0, ranks));
+  std::vector<std::vector<std::string>> unwritten;
+  unwritten.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const auto symptom = *rc::gen::element<std::string>(
+        "RuntimeError: Connection closed by peer [10.0.0.2]:4000",
+        "RuntimeError: Timed out waiting 4000ms for recv operation to complete",
+        "torch.distributed.DistBackendError: NCCL error in: a.cpp:1, unhandled system error");
+    unwritten.push_back(lines_of_rank(rank, rank == culprit ? error : symptom));
+  }
+  std::string text;
+  while (!unwritten.empty()) {
+    const auto turn =
+        unwritten.begin() + *rc::gen::resize(100, rc::gen::inRange<std::ptrdiff_t>(0, std::ssize(unwritten)));
+    // One rank's line may run into another's.
+    text += turn->front() + *rc::gen::element<std::string>("\n", "\n", "");
+    turn->erase(turn->begin());
+    if (turn->empty()) unwritten.erase(turn);
+  }
+  RC_LOG() << text;
+  const auto diagnosis = diagnose_text(text);
+  RC_ASSERT(verdict_of(diagnosis) == cause + "." + std::to_string(culprit));
+  RC_ASSERT(std::ssize(diagnosis->victims) == ranks - 1);
+}
+
+RC_GTEST_PROP(SampleLogs, TheOrderOfFilesChangesNothing, ()) {
+  const std::vector<std::string> nodes = {
+      util::join(lines_of_rank(0, "RuntimeError: Connection closed by peer"), "\n"),
+      util::join(lines_of_rank(5, "KeyError: 'labels'"), "\n"),
+      "W0102 03:04:05.1 70 api.py:1] Received 15 death signal, shutting down workers\n",
+      "[rank9]:[E102 ProcessGroupNCCL.cpp:1] [Rank 9] Watchdog caught collective operation timeout: "
+      "WorkNCCL(SeqNum=7)\n"};
+  model::Evidence evidence;
+  for (const auto& text : nodes) {
+    const auto place =
+        *rc::gen::resize(100, rc::gen::inRange<std::ptrdiff_t>(0, std::ssize(evidence.logs) + 1));
+    evidence.logs.insert(evidence.logs.begin() + place, digest_of(text));
+  }
+  RC_ASSERT(verdict_of(diagnosis::diagnose(evidence)) == "python-exception.5");
+}
+
+}  // namespace
+}  // namespace safelaunch::samples
