@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdio>
 
 #include "commands.hpp"
 #include "preflight.hpp"
@@ -81,6 +82,8 @@ std::string format_checks_for(int fd, const std::vector<model::Check>& checks,
       is_fit_terminal(fd, environment) && model::lookup(environment, "NO_COLOR").value_or("").empty());
 }
 
+void tell_user(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
 bool any_failed(const std::vector<model::Check>& checks) {
   return std::ranges::count(checks, model::Check::Status::fail, &model::Check::status) > 0;
 }
@@ -98,8 +101,7 @@ int doctor_command(const Arguments& arguments) {
   if (options.timeout) subject.timeout = *options.timeout;
 
   const auto show_progress = [&](const std::string& step) {
-    if (is_fit_terminal(STDERR_FILENO, environment))
-      util::write_all(STDERR_FILENO, "\r\033[K" + step.substr(0, 78));
+    if (is_fit_terminal(STDERR_FILENO, environment)) tell_user("\r\033[K" + step.substr(0, 78));
   };
   const auto checks =
       options.quick ? doctor::quick_checks(subject) : doctor::all_checks(subject, show_progress);
@@ -121,10 +123,10 @@ bool passes_preflight(const plan::Options& options, const plan::Site& site, cons
   std::erase_if(problems, [](const model::Check& check) { return !check.is_problem(); });
   if (problems.empty()) return true;
   const bool failed = any_failed(problems);
-  util::write_all(STDERR_FILENO, fmt::format("safelaunch: --preflight found {}\n{}",
-                                             failed ? "that the job cannot work here, so it was not started"
-                                                    : "possible problems; starting all the same",
-                                             format_checks_for(STDERR_FILENO, problems, site.inherited)));
+  tell_user(fmt::format("safelaunch: --preflight found {}\n{}",
+                        failed ? "that the job cannot work here, so it was not started"
+                               : "possible problems; starting all the same",
+                        format_checks_for(STDERR_FILENO, problems, site.inherited)));
   return !failed;
 }
 

@@ -139,11 +139,35 @@ void note_xids(const GpuInUse& gpu, const model::GpuEvidence& gpus, model::Diagn
   }
 }
 
-void note_stall(const GpuInUse& gpu, const model::GpuEvidence& gpus, model::Diagnosis& diagnosis) {
+void note_throttling(const GpuInUse& gpu, const model::GpuEvidence& gpus, model::Diagnosis& diagnosis) {
   const model::Gpu* reading = model::find_gpu(gpus.running, gpu.physical);
   if (reading != nullptr && !reading->throttled_by.empty()) {
     diagnosis.details.push_back(fmt::format("{} was slowed down by {}.", gpu.label, reading->throttled_by));
   }
+}
+
+/// Ranks that wait in NCCL keep their GPUs spinning, so an idle one among them stands out.
+void note_idle_gpus(const std::vector<GpuInUse>& in_use, const model::Evidence& evidence,
+                    model::Diagnosis& diagnosis) {
+  auto first_stop = util::Seconds::max();
+  for (const model::RankEvidence& rank : evidence.ranks) {
+    first_stop =
+        std::min({first_stop, rank.stopped_by_us.value_or(first_stop), rank.ended.value_or(first_stop)});
+  }
+  std::map<int, std::optional<int>> last_use;
+  for (const model::GpuSample& sample : evidence.gpus->samples) {
+    if (sample.time < first_stop) last_use[sample.gpu] = sample.utilization_percent;
+  }
+  std::vector<std::string> idle;
+  size_t busy = 0;
+  for (const GpuInUse& gpu : in_use) {
+    if (last_use[gpu.physical] == 0) idle.push_back(gpu.label);
+    if (last_use[gpu.physical] >= 90) ++busy;
+  }
+  if (idle.empty() || busy == 0 || idle.size() + busy < in_use.size()) return;
+  diagnosis.details.push_back(
+      fmt::format("{} sat idle while the job's other GPUs were busy, as they are when they wait in NCCL.",
+                  idle.size() <= 2 ? util::join(idle, " and ") : fmt::format("{} GPUs", idle.size())));
 }
 
 }  // namespace
@@ -163,6 +187,7 @@ void add_gpu_findings(const model::Evidence& evidence, model::Diagnosis& diagnos
   if (gpus.latest.driver == model::DriverState::unresponsive) {
     diagnosis.details.push_back(fmt::format("At the end, {}.", gpus.latest.problem));
   }
+  if (is_a_stall(diagnosis.cause)) note_idle_gpus(in_use, evidence, diagnosis);
   for (const GpuInUse& gpu : in_use) {
     if (diagnosis.rank && std::ranges::count(gpu.ranks, *diagnosis.rank) > 0 &&
         (gpu.seen || !diagnosis.gpu.empty())) {
@@ -177,7 +202,7 @@ void add_gpu_findings(const model::Evidence& evidence, model::Diagnosis& diagnos
     } else {
       note_xids(gpu, gpus, diagnosis);
     }
-    if (is_a_stall(diagnosis.cause)) note_stall(gpu, gpus, diagnosis);
+    if (is_a_stall(diagnosis.cause)) note_throttling(gpu, gpus, diagnosis);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <span>
 
 #include "safelaunch/util/text.hpp"
@@ -67,9 +68,9 @@ class Bisector {
     Trial cure{gpus_};
     for (const TransportSwitch& candidate : untried_) cure.switches[candidate.name] = candidate.value;
     if (!passes(cure)) return std::nullopt;
-    for (auto candidate = untried_.rbegin(); candidate != untried_.rend(); ++candidate) {
+    for (const TransportSwitch& candidate : std::views::reverse(untried_)) {
       Trial smaller = cure;
-      smaller.switches.erase(candidate->name);
+      smaller.switches.erase(candidate.name);
       if (passes(smaller)) cure = std::move(smaller);
     }
     return cure.switches.size() > 1 ? one_switch().value_or(cure) : cure;

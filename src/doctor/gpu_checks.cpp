@@ -178,6 +178,13 @@ Check check_gpu_health(const GpuFacts& gpus) {
   int remapped_rows = 0;
   for (size_t i = 0; i < gpus.visible.size(); ++i) {
     const model::Gpu* gpu = gpus.at(i);
+    if (gpu != nullptr && gpu->state == model::GpuState::unread &&
+        gpus.inventory.driver == model::DriverState::ready) {
+      findings.add(
+          Status::warn, "the driver answers with an error about " + gpus.label(i),
+          "A GPU that has fallen off the bus does that. Look for Xid 79 with `sudo dmesg | grep NVRM`.");
+      continue;
+    }
     if (gpu == nullptr || gpu->state == model::GpuState::unread) {
       findings.add(Status::skip, gpus.label(i) + " could not be read", "");
       continue;

@@ -1,10 +1,21 @@
 #include "safelaunch/doctor/pending_checks.hpp"
 
+#include <csignal>
+#include <thread>
 #include <utility>
 
 #include "findings.hpp"
 
 namespace safelaunch::doctor {
+
+void run_detached(std::function<void()> work) {
+  std::thread([work = std::move(work)] {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    work();
+  }).detach();
+}
 
 void PendingChecks::start(std::string id, util::Seconds limit, std::function<Check()> check) {
   pending_.push_back({std::move(id), limit, util::deadline_in(limit), in_background(std::move(check))});

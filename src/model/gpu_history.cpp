@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "safelaunch/model/xid.hpp"
@@ -131,11 +132,11 @@ GpuNeighbours neighbours_on(const GpuEvidence& evidence, int physical) {
 }
 
 std::optional<GpuFailure> failure_of(const GpuEvidence& evidence, int physical) {
-  for (auto xid = evidence.xids.rbegin(); xid != evidence.xids.rend(); ++xid) {
-    const XidMeaning meaning = meaning_of_xid(xid->code);
-    if (xid->gpu != physical || meaning.kind != XidKind::hardware) continue;
-    return GpuFailure{fmt::format("reported Xid {}, {}", xid->code, meaning.text),
-                      std::string(meaning.remedy), xid->time};
+  for (const XidEvent& xid : std::views::reverse(evidence.xids)) {
+    const XidMeaning meaning = meaning_of_xid(xid.code);
+    if (xid.gpu != physical || meaning.kind != XidKind::hardware) continue;
+    return GpuFailure{fmt::format("reported Xid {}, {}", xid.code, meaning.text), std::string(meaning.remedy),
+                      xid.time};
   }
   const Gpu* now = find_gpu(evidence.latest, physical);
   const Gpu* before = find_gpu(evidence.first, physical);

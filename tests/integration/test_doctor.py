@@ -6,6 +6,7 @@ import signal
 import struct
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import machines
 import psutil
@@ -180,6 +181,11 @@ def test_a_lost_gpu(box):
     assert checks["nccl-allreduce"].startswith("ok: right sums on 2 GPUs")
 
 
+def test_a_gpu_that_gives_only_an_unknown_error(box):
+    checks = doctor(box, "--quick", machine=machines.with_calls(machines.h20_nvlink(), 1, {"*": 999}))
+    assert checks["gpu-health"].startswith("warn: the driver answers with an error about cuda:1")
+
+
 def test_worn_and_hot_gpus(box):
     machine = machines.h20_nvlink()
     machine["gpus"][0].update(ecc_errors=2, remapped={"rows": 1, "pending": 1})
@@ -252,6 +258,19 @@ def test_scripted_self_test_faults(box, faults, name, expected):
         box, machine=machines.h20_nvlink(), CUDA_VISIBLE_DEVICES="1,2,5,6", FAKE_GPU_FAULTS=faults
     )
     assert expected in checks[name]
+
+
+def test_the_all_reduce_through_torch_is_bisected_too(box):
+    body = """
+        import os
+        def device(name):
+            raise RuntimeError("of {CUDA_VISIBLE_DEVICES} at {NCCL_SOCKET_IFNAME}".format(**os.environ))
+    """
+    stub_torch(box, body=dedent(STUB_TORCH).replace("lambda: False", "lambda: True") + dedent(body))
+    box.write("stub/torch/distributed.py", "")
+    checks = doctor(box, machine=machines.h20_nvlink(), CUDA_VISIBLE_DEVICES="5,2", NCCL_SOCKET_IFNAME="eth")
+    assert checks["torch-allreduce"].startswith("fail: on 2 GPUs, the rank of cuda:")
+    assert f"of {gpu_uuid(5)},{gpu_uuid(2)} at =lo | No transport switch" in checks["torch-allreduce"]
 
 
 def test_a_hung_all_reduce_is_bisected(box):

@@ -1,5 +1,6 @@
 """Choosing and watching GPUs, through the real dlopen of a fake NVML library. No real GPU is involved."""
 
+import ctypes
 import os
 import sys
 
@@ -108,6 +109,24 @@ def test_a_sick_driver_neither_harms_nor_holds_a_job(box, how, status):
     assert result.returncode == status
     assert status or result.stderr == ""
     wait_for(lambda: not any(map(alive, machines.readers(box))))
+
+
+def test_a_reader_that_sigkill_cannot_end_does_not_hold_the_launcher(box):
+    # A tracer that never lets go keeps a killed process, with its files open, as a stuck driver would.
+    env = {**machines.install(box, machines.stuck_gpu()), "SAFELAUNCH_GPU_TIMEOUT": "1h"}
+    job = box.start("--", "sh", "-c", "until [ -e go ]; do sleep 0.1; done", env=env)
+    (reader,) = wait_for(lambda: machines.readers(box))
+    seize, detach, trace_exit = 0x4206, 17, 0x40
+    ptrace = ctypes.CDLL(None).ptrace
+    if ptrace(seize, reader, None, ctypes.c_void_p(trace_exit)) != 0:
+        pytest.skip("ptrace is not allowed here")
+    try:
+        box.write("go", "")
+        result = box.finish(job)
+        assert alive(reader)
+    finally:
+        ptrace(detach, reader, None, None)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_healthy_job_is_sampled_in_silence(box):

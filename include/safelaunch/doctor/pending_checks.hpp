@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <future>
-#include <thread>
 #include <vector>
 
 #include "safelaunch/model/check.hpp"
@@ -10,13 +9,16 @@
 
 namespace safelaunch::doctor {
 
+/// On a thread that takes no signal: one that lingered would swallow those that the launcher waits for.
+void run_detached(std::function<void()> work);
+
 /// Unlike std::async's, this future can be abandoned: a dead file server may never let the thread return.
 /// So `work` must own all that it uses.
 template <typename Work>
 auto in_background(Work work) {
-  std::packaged_task<std::invoke_result_t<Work>()> task(std::move(work));
-  auto result = task.get_future().share();
-  std::thread(std::move(task)).detach();
+  const auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Work>()>>(std::move(work));
+  auto result = task->get_future().share();
+  run_detached([task] { (*task)(); });
   return result;
 }
 

@@ -105,6 +105,16 @@ TEST_F(GpuFindings, ANeighbourOnAnotherRanksGpuIsNoExcuse) {
   EXPECT_EQ(details_after(Cause::gpu_oom), "{}");
 }
 
+TEST_F(GpuFindings, AHangNamesTheGpuThatSatIdleBeforeTheStop) {
+  run();
+  EXPECT_EQ(details_after(Cause::hang), "{}");
+  busy.gpus[2].utilization_percent = 100;
+  read(busy, 900);
+  evidence.ranks[0].stopped_by_us = util::Seconds(950);
+  read(idle, 960);
+  EXPECT_THAT(details_after(Cause::hang), testing::HasSubstr("cuda:0 (physical GPU 1) sat idle"));
+}
+
 TEST_F(GpuFindings, ALongRunKeepsBoundedHistoryAndTheXidThatMatters) {
   for (int second = 0; second < 1000; ++second) read(idle, second, {{1, 13}, {1, 45}});
   read(idle, 1000, {{1, 79}});

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <csignal>
+
 #include "../../fake_gpu/inventories.hpp"
 #include "safelaunch/doctor/host_checks.hpp"
 #include "safelaunch/doctor/nccl_variables.hpp"
@@ -139,6 +141,15 @@ TEST(HostChecks, OnlyHardwareXidsOfTheJobsGpusWarn) {
   EXPECT_THAT(said(check_logged_xids(log, gpu_facts({{"CUDA_VISIBLE_DEVICES", "1"}}, fake::gpus(2)))),
               StartsWith("warn: since boot, cuda:0 (physical GPU 1) has reported Xid 48"));
   EXPECT_THAT(said(check_logged_xids(std::nullopt, gpu_facts({}, fake::gpus(2)))), StartsWith("skip"));
+}
+
+TEST(PendingChecks, TheirThreadsTakeNoSignals) {
+  const auto blocks_sigterm = in_background([] {
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    return sigismember(&blocked, SIGTERM);
+  });
+  EXPECT_EQ(blocks_sigterm.get(), 1);
 }
 
 TEST(PendingChecks, OneThatBlocksOrThrowsIsSkippedAndHoldsUpNoOther) {
