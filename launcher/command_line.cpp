@@ -54,11 +54,12 @@ void declare_options(CLI::App& app) {
 void parse_flags(CLI::App& app, const std::vector<std::string>& flags) {
   // CLI11 wants them last first, and an empty value as a word of its own.
   std::vector<std::string> words;
-  for (auto flag = flags.rbegin(); flag != flags.rend(); ++flag) {
-    const bool empty_value = flag->find('=') == flag->size() - 1;
+  for (const auto& flag : flags) {
+    const bool empty_value = flag.find('=') == flag.size() - 1;
+    words.push_back(flag.substr(0, flag.size() - (empty_value ? 1 : 0)));
     if (empty_value) words.emplace_back();
-    words.push_back(flag->substr(0, flag->size() - (empty_value ? 1 : 0)));
   }
+  std::reverse(words.begin(), words.end());
   try {
     app.parse(words);
   } catch (const CLI::ParseError& error) {

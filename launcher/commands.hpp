@@ -11,6 +11,7 @@ using Arguments = std::vector<std::string>;
 
 int launch_command(const Arguments& arguments);
 int diagnose_command(const Arguments& arguments);
+int status_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);
 
 }  // namespace safelaunch::launcher

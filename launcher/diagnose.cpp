@@ -73,7 +73,7 @@ DiagnoseRequest read_diagnose_arguments(const Arguments& arguments) {
 }
 
 void print_note(const std::string& text) {
-  util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(text, 4096) + "\n");
+  std::ignore = util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(text, 4096) + "\n");
 }
 
 struct LogInput {

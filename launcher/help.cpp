@@ -15,6 +15,7 @@ constexpr auto usage = R"(Launches a PyTorch job, and says which rank failed fir
   safelaunch [OPTIONS] SCRIPT [ARG...]       as torchrun, with all of its options
   safelaunch diagnose [--json] PATH... | -   explain logs, or a run directory
   safelaunch doctor [--json]                 check this machine
+  safelaunch status [RUN_DIR]                each rank of a running or finished job
 )";
 
 std::string option_rows(bool main) {

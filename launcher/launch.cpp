@@ -31,7 +31,7 @@ int launch_command(const Arguments& arguments) {
   supervisor::check_own_signatures(environment);
   for (const auto& notices : {options.notices, site.notices, plan::pinning_warnings(options, preview)}) {
     for (const auto& notice : notices) {
-      util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");
+      std::ignore = util::write_all(STDERR_FILENO, "safelaunch: " + util::printable(notice) + "\n");
     }
   }
   if (options.preflight && !passes_preflight(options, site, preview)) return 1;

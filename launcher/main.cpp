@@ -15,6 +15,7 @@ int dispatch(const Arguments& arguments) {
   const std::map<std::string_view, int (*)(const Arguments&)> subcommands = {
       {"diagnose", diagnose_command},
       {"doctor", doctor_command},
+      {"status", status_command},
   };
   if (!arguments.empty()) {
     if (arguments.front() == gpu::reader_argument) gpu::serve_readings();

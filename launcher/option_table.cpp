@@ -69,6 +69,16 @@ std::vector<OptionSpec> own_options() {
        }},
       {"shutdown-timeout", "DURATION", theirs | ours, "how long workers get to stop before SIGKILL (30s)",
        [](Given& given, const Value& value) { given.options.shutdown_timeout = read_duration(value.text); }},
+      {"hang-timeout", "DURATION", ours, "stop a job that makes no progress for this long",
+       [](Given& given, const Value& value) {
+         given.options.hang_timeout = read_positive_duration(value.text);
+       }},
+      {"hang-warning", "DURATION", ours, "warn of a job that makes no progress for this long (5m; 0 never)",
+       [](Given& given, const Value& value) { given.options.hang_warning = read_duration(value.text); }},
+      {"collective-timeout", "DURATION", ours, "every process group's timeout, whatever the script sets",
+       [](Given& given, const Value& value) {
+         given.options.collective_timeout = read_positive_duration(value.text);
+       }},
       {"no-probe", "", ours, "load nothing into Python workers",
        [](Given& given, const Value& value) { given.options.probe = !read_switch(value.text); }},
       {"dry-run", "", ours, "print each rank's command and environment, start nothing",

@@ -39,6 +39,12 @@ util::Seconds read_duration(const std::string& text) {
   throw util::UsageError("a duration such as 90, 6s, 10m or 2h, up to a year");
 }
 
+util::Seconds read_positive_duration(const std::string& text) {
+  const auto duration = read_duration(text);
+  if (duration < util::Seconds(0.001)) throw util::UsageError("a duration above zero");
+  return duration;
+}
+
 bool read_switch(const std::string& text) {
   if (const auto number = lenient_integer(text)) return *number != 0;
   if (text == "true" || text == "True") return true;

@@ -11,6 +11,7 @@ namespace safelaunch::launcher {
 
 int read_integer(const std::string& text, int least, int most);
 util::Seconds read_duration(const std::string& text);
+util::Seconds read_positive_duration(const std::string& text);
 bool read_switch(const std::string& text);
 /// The position of `text` among the choices.
 size_t read_choice(const std::string& text, const std::vector<std::string>& choices);

@@ -117,6 +117,10 @@ plan::Options reconcile(Given given, const SplitArguments& arguments, const mode
     options.rendezvous = rendezvous_of(given);
   }
   check_pinning(options);
+  if (options.collective_timeout && !options.probe) {
+    throw util::UsageError(
+        "--collective-timeout cannot go with --no-probe: only code inside a worker can set it");
+  }
   read_stop_signals(options);
 
   if (options.prefix_template.empty()) {

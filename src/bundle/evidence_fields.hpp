@@ -54,6 +54,43 @@ void each_field(model::ProbeRecord& value, auto&& visit) {
   SAFELAUNCH_FIELD(crash);
 }
 
+void each_field(model::GroupCount& value, auto&& visit) {
+  SAFELAUNCH_FIELD(name);
+  SAFELAUNCH_FIELD(members);
+  SAFELAUNCH_FIELD(entered);
+}
+
+void each_field(model::PendingOperation& value, auto&& visit) {
+  SAFELAUNCH_FIELD(group);
+  SAFELAUNCH_FIELD(operation);
+  SAFELAUNCH_FIELD(sequence);
+  SAFELAUNCH_FIELD(point_to_point);
+  SAFELAUNCH_FIELD(shape);
+}
+
+void each_field(model::Position& value, auto&& visit) {
+  SAFELAUNCH_FIELD(answered);
+  SAFELAUNCH_FIELD(timed_out);
+  SAFELAUNCH_FIELD(handling_exception);
+  SAFELAUNCH_FIELD(uses_nccl);
+  SAFELAUNCH_FIELD(stack);
+  SAFELAUNCH_FIELD(groups);
+  SAFELAUNCH_FIELD(pending);
+  SAFELAUNCH_FIELD(device_pending);
+  SAFELAUNCH_FIELD(call_group);
+  SAFELAUNCH_FIELD(call_peer);
+  SAFELAUNCH_FIELD(state);
+  SAFELAUNCH_FIELD(kernel_wait);
+  SAFELAUNCH_FIELD(other_stacks);
+  SAFELAUNCH_FIELD(native_frames);
+}
+
+void each_field(model::Stall& value, auto&& visit) {
+  SAFELAUNCH_FIELD(since);
+  SAFELAUNCH_FIELD(length);
+  SAFELAUNCH_FIELD(timeout_report);
+}
+
 void each_field(model::RankEvidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(rank);
   SAFELAUNCH_FIELD(local_rank);
@@ -68,6 +105,7 @@ void each_field(model::RankEvidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(last_lines);
   SAFELAUNCH_FIELD(recorded_error);
   SAFELAUNCH_FIELD(probe);
+  SAFELAUNCH_FIELD(position);
 }
 
 void each_field(model::Speaker& value, auto&& visit) {
@@ -259,6 +297,7 @@ void each_field(model::Evidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(checks);
   SAFELAUNCH_FIELD(stop_signal);
   SAFELAUNCH_FIELD(launch_failure);
+  SAFELAUNCH_FIELD(stall);
 }
 
 #undef SAFELAUNCH_FIELD

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 
 #include "safelaunch/util/text.hpp"
@@ -47,7 +46,7 @@ constexpr char reply_cancelled = 1;
 template <typename Integer>
 bool take_integer(std::string_view& input, Integer& value) {
   if (input.size() < sizeof value) return false;
-  std::memcpy(&value, input.data(), sizeof value);
+  input.copy(reinterpret_cast<char*>(&value), sizeof value);
   input.remove_prefix(sizeof value);
   return true;
 }

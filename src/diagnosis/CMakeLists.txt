@@ -1,1 +1,1 @@
-safelaunch_room(diagnosis ROOMS model logs)
+safelaunch_room(diagnosis ROOMS model logs watchdog)

@@ -5,6 +5,7 @@
 
 #include "failure.hpp"
 #include "safelaunch/diagnosis/gpu_findings.hpp"
+#include "stall.hpp"
 
 namespace safelaunch::diagnosis {
 namespace {
@@ -32,9 +33,22 @@ std::optional<model::Diagnosis> diagnose_failures(const model::Evidence& evidenc
   const Blame blame = assign_blame(evidence, roster, failures, *root);
   auto diagnosis = describe(evidence, roster, failures, *root, blame);
   advise(evidence, *root, diagnosis);
-  add_gpu_findings(evidence, diagnosis);
-  add_check_findings(evidence.checks, diagnosis);
+  locate_timeout(evidence, diagnosis);
   return diagnosis;
+}
+
+/// A rank can fail and then not exit, as when a thread keeps it alive. The hang is then only a symptom.
+model::Diagnosis diagnose_hang(const model::Evidence& evidence) {
+  auto hang = diagnose_stall(evidence);
+  const auto raised_and_stayed = [&](const model::RankEvidence& rank) {
+    return rank.rank == hang.rank && rank.probe &&
+           std::ranges::any_of(rank.probe->exceptions, &model::RaisedException::fatal);
+  };
+  if (std::ranges::none_of(evidence.ranks, raised_and_stayed)) return hang;
+  auto failure = diagnose_failures(evidence);
+  if (!failure || failure->rank != hang.rank) return hang;
+  failure->details.emplace_back("Its process did not exit after that, so the job hung.");
+  return *failure;
 }
 
 }  // namespace
@@ -49,7 +63,12 @@ std::optional<model::Diagnosis> diagnose(const model::Evidence& evidence) {
     return titled(Cause::terminated,
                   "the job was stopped from outside by " + model::signal_name(*evidence.stop_signal));
   }
-  return diagnose_failures(evidence);
+  auto diagnosis = evidence.stall ? diagnose_hang(evidence) : diagnose_failures(evidence);
+  if (diagnosis) {
+    add_gpu_findings(evidence, *diagnosis);
+    add_check_findings(evidence.checks, *diagnosis);
+  }
+  return diagnosis;
 }
 
 }  // namespace safelaunch::diagnosis

@@ -129,6 +129,11 @@ model::Plan make_plan(const Options& options, const model::Workload& workload, c
                                .environment = defaults(options, site),
                                .tee_prefix = tee_prefix(options, site, local_rank)};
     process.environment[enclosing_run_variable] = site.run_id;
+    if (options.collective_timeout) {
+      // The probe reads it, in seconds.
+      process.environment["SAFELAUNCH_COLLECTIVE_TIMEOUT"] =
+          fmt::format("{}", options.collective_timeout->count());
+    }
     if (!options.wrap) {
       process.rank = local_rank;
       process.environment.merge(rank_variables(options, site, setting, local_rank));

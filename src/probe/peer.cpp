@@ -38,7 +38,8 @@ model::Position read_position(const json& event) {
     position.pending.push_back({entry.at("group"), entry.at("operation"), entry.at("sequence"),
                                 entry.at("point_to_point"), entry.at("shape")});
   }
-  position.device_pending = event.value("device_pending", false);
+  position.handling_exception = event.value("handling", false);
+  position.device_pending = field<bool>(event, "device_pending");
   position.call_group = field<std::string>(event, "call_group").value_or("");
   position.call_peer = field<int>(event, "call_peer");
   return position;
@@ -140,9 +141,12 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
     return News{News::Kind::introduced};
   }
   if (kind == "position") {
-    const bool asked = event.at("asked");
-    if (asked || !peer_.raised_at) (asked ? peer_.answer : peer_.raised_at) = read_position(event);
-    return asked ? std::optional(News{News::Kind::answer}) : std::nullopt;
+    peer_.answer = read_position(event);
+    return News{News::Kind::answer};
+  }
+  if (kind == "wait failed") {
+    if (!peer_.raised_at) peer_.raised_at.emplace(read_position(event)).timed_out = true;
+    return event.at("timeout") ? std::optional(News{News::Kind::timeout}) : std::nullopt;
   }
   if (kind == "exception") {
     auto raised = read_exception(event, time);
@@ -160,7 +164,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
       exception_ids_.push_back(id);
       record.exceptions.push_back(std::move(raised));
     }
-    return fatal ? std::optional(News{News::Kind::failure}) : std::nullopt;
+    return std::nullopt;
   }
   if (kind == "store") return News{News::Kind::store_request, event.at("port")};
   if (kind == "relaunch") return News{News::Kind::note, event.at("note")};

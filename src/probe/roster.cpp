@@ -54,7 +54,9 @@ const Peer* speaker_for(const Peers& peers, size_t slot) {
   const auto merit = [&](const Peer& peer) {
     const bool topmost = python_parent(peers, peer) == nullptr;
     const bool joins = peer.record.entered_rendezvous.has_value();
-    const bool failed = peer.record.crash || peer.raised_at;
+    const bool failed =
+        peer.record.crash || std::any_of(peer.record.exceptions.begin(), peer.record.exceptions.end(),
+                                         [](const auto& raised) { return raised.fatal; });
     return std::tuple(joins, topmost, joins && failed, peer.can_answer || failed);
   };
   for (const auto& peer : peers) {

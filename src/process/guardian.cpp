@@ -69,7 +69,8 @@ sigset_t block_signals(std::set<int> signals) {
     status = supervise(std::move(lifeline));
   } catch (const std::exception& error) {
     kill_descendants();
-    util::write_all(STDERR_FILENO, fmt::format("safelaunch: {}\n", util::printable(error.what())));
+    std::ignore =
+        util::write_all(STDERR_FILENO, fmt::format("safelaunch: {}\n", util::printable(error.what())));
     if (dynamic_cast<const util::UsageError*>(&error) != nullptr) status = 2;
   }
   std::exit(status);
@@ -134,8 +135,8 @@ int run_guarded(std::set<int> stop_signals, const std::function<int(Lifeline)>& 
   const auto exit = relay_until_exit(supervisor, signals, to_supervisor);
   if (exit.signal != 0) {
     if (birth) end_orphaned_job(*birth);
-    util::write_all(STDERR_FILENO,
-                    fmt::format("safelaunch: its supervisor {}, so the job was killed\n", describe(exit)));
+    std::ignore = util::write_all(
+        STDERR_FILENO, fmt::format("safelaunch: its supervisor {}, so the job was killed\n", describe(exit)));
   }
   return exit.shell_status();
 }

@@ -55,15 +55,24 @@ std::optional<ProcessInfo> inspect(int pid) {
   };
 }
 
-std::vector<ProcessInfo> descendants_of(int pid) {
+std::vector<ProcessInfo> descendants_of(int pid, std::set<int>* strangers) {
   if (!proc_is_ours()) return {};
+  const auto root = inspect(pid);
+  std::set<int> older;
   std::multimap<int, ProcessInfo> by_parent;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     const auto number = util::parse_number<int>(entry.path().filename().native());
-    if (auto info = number ? inspect(*number) : std::nullopt)
+    if (!number) continue;
+    const bool known = strangers != nullptr && strangers->contains(*number);
+    auto info = known ? std::nullopt : inspect(*number);
+    if (known || (info && root && info->started < root->started)) {
+      older.insert(*number);
+    } else if (info) {
       by_parent.emplace(info->parent, std::move(*info));
+    }
   }
+  if (strangers != nullptr) *strangers = std::move(older);
   std::vector<ProcessInfo> found;
   const auto take_children = [&](int parent) {
     while (auto child = by_parent.extract(parent)) found.push_back(std::move(child.mapped()));

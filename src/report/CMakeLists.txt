@@ -1,1 +1,1 @@
-safelaunch_room(report ROOMS model LIBRARIES nlohmann_json::nlohmann_json)
+safelaunch_room(report ROOMS model watchdog LIBRARIES nlohmann_json::nlohmann_json)

@@ -56,7 +56,7 @@ RunDirectory::RunDirectory(const std::string& chosen, Console& console)
   if (!error) {
     if (const auto ignore_file = fs::path(default_runs_folder) / ".gitignore";
         chosen_by_us_ && ::access(ignore_file.c_str(), F_OK) != 0) {
-      util::replace_file(ignore_file, "*\n");
+      if (const auto failure = util::replace_file(ignore_file, "*\n")) complain(failure);
     }
     return;
   }

@@ -11,6 +11,7 @@
 #include "safelaunch/model/finding.hpp"
 #include "safelaunch/model/gpu.hpp"
 #include "safelaunch/model/host.hpp"
+#include "safelaunch/model/position.hpp"
 #include "safelaunch/model/probe_record.hpp"
 #include "safelaunch/model/workload.hpp"
 #include "safelaunch/util/units.hpp"
@@ -40,6 +41,8 @@ struct RankEvidence {
   /// "Type: text" from its TORCHELASTIC_ERROR_FILE.
   std::string recorded_error;
   std::optional<ProbeRecord> probe;
+  /// Taken at a stall, or when a collective timed out.
+  std::optional<Position> position;
 };
 
 /// A failure of the launcher's own, such as a store port that is taken.
@@ -67,6 +70,8 @@ struct Evidence {
   /// The signal from outside that stopped the job before any rank had failed.
   std::optional<int> stop_signal;
   std::optional<LaunchFailure> launch_failure;
+  /// Set where we stop the job, or warn, for lack of progress.
+  std::optional<Stall> stall;
   /// What workers' probes noted for the relaunch policy, oldest first.
   std::vector<std::string> relaunch_notes;
 };

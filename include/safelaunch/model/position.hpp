@@ -32,13 +32,18 @@ struct PendingOperation {
 struct Position {
   /// The probe's thread replied, so the counts are those of that moment.
   bool answered = false;
+  /// This is where a wait for the other ranks ended in an exception.
+  bool timed_out = false;
+  /// The main thread is in an `except` or `finally` block with an exception in hand.
+  bool handling_exception = false;
+  bool uses_nccl = false;
   /// The main thread's.
   Stack stack;
   std::vector<GroupCount> groups;
   /// Oldest first.
   std::vector<PendingOperation> pending;
-  /// NCCL has work of this rank's that is not complete.
-  bool device_pending = false;
+  /// Whether NCCL has work of this rank's that is not complete, where its flight recorder says.
+  std::optional<bool> device_pending;
   /// The group and the peer named in the torch.distributed call that the stack is in.
   std::string call_group;
   std::optional<int> call_peer;
@@ -57,8 +62,8 @@ struct Position {
 struct Stall {
   util::Seconds since{};
   util::Seconds length{};
-  /// NCCL's watchdog had reported a timeout.
-  bool timed_out = false;
+  /// What NCCL's watchdog printed, where it was that and not our own timeout that ended the job.
+  std::string timeout_report;
 };
 
 }  // namespace safelaunch::model

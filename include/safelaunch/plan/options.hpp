@@ -81,6 +81,11 @@ struct Options {
   /// What `signals_to_handle` names.
   std::set<int> stop_signals;
 
+  std::optional<util::Seconds> collective_timeout;
+  std::optional<util::Seconds> hang_timeout;
+  /// Zero never warns.
+  util::Seconds hang_warning{300};
+
   bool probe = true;
   bool dry_run = false;
 

@@ -37,7 +37,7 @@ struct Peer {
   model::ProbeRecord record;
   /// Its latest reply.
   std::optional<model::Position> answer;
-  /// Where the first exception that it did not get over was raised.
+  /// Where a wait for the other ranks first ended in an exception.
   std::optional<model::Position> raised_at;
   /// Each thread's stack from the dump signal, the main thread's last.
   std::vector<model::Stack> dumped;
@@ -45,7 +45,7 @@ struct Peer {
 
 /// What a peer said that may call for action.
 struct News {
-  enum class Kind { introduced, milestone, failure, answer, store_request, note };
+  enum class Kind { introduced, milestone, timeout, answer, store_request, note };
   Kind kind;
   /// The port of a store request, or a note for the relaunch policy.
   std::string text;

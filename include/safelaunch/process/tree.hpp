@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,7 +33,8 @@ std::optional<ProcessInfo> inspect(int pid);
 
 /// Parents come before their children, and our own util::HelperProcesses are left out.
 /// Empty where /proc belongs to another PID namespace.
-std::vector<ProcessInfo> descendants_of(int pid);
+/// A caller that asks often keeps `strangers`: the processes older than `pid`, which need not be read again.
+std::vector<ProcessInfo> descendants_of(int pid, std::set<int>* strangers = nullptr);
 
 enum class Disposition { standard, ignored, handled };
 Disposition disposition(int pid, int signal);

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 _C10D = "torch.distributed.distributed_c10d"
 _MOST_PENDING = 8
 
+# The state of the job, which decides how closely we may look.
+HEALTHY, STALLED, FAILED = range(3)
+
 # Held while we are inside torch. A thread that is caught there by the interpreter's exit aborts the process.
 _lock = _thread.RLock()
 _observing = False
@@ -43,41 +46,43 @@ def _count(group: Any) -> int | None:
         return None
 
 
-def _flight_records(backend: str, entries: bool) -> dict[str, Any]:
+def _flight_records(backend: str, entries: bool, only_active: bool = True) -> dict[str, Any]:
     dump = getattr(sys.modules["torch._C._distributed_c10d"], f"_dump_{backend}_trace_json", None)
     try:
         # torch has imported json by now.
-        return dict(sys.modules["json"].loads(dump(entries, True))) if dump else {}
+        return dict(sys.modules["json"].loads(dump(entries, only_active))) if dump else {}
     except Exception:
         return {}
 
 
-def _pending_from_entries(records: dict[str, Any]) -> list[dict[str, object]]:
+def _operations(entries: list[dict[str, Any]]) -> list[dict[str, object]]:
     return [
         {
             "group": entry["process_group"][0],
             "operation": entry["profiling_name"].split(":")[-1],
             "sequence": entry["collective_seq_id"],
             "point_to_point": entry["is_p2p"],
-            "shape": f"{entry['input_sizes']} {entry['input_dtypes']}",
+            "shape": f"{entry['input_sizes']} {' '.join(entry['input_dtypes'])}",
         }
-        for entry in records.get("entries", ())
-        if entry["state"] != "completed" and not entry.get("retired")
+        for entry in entries[:_MOST_PENDING]
     ]
 
 
-def _pending(backends: str, thorough: bool) -> tuple[list[dict[str, object]], bool]:
-    """The collectives that have not completed, oldest first, and whether NCCL has any."""
-    pending = _pending_from_entries(_flight_records("fr", True)) if "gloo" in backends else []
-    if "nccl" not in backends:
-        return pending, False
+def _pending(backends: str, job: int) -> dict[str, object]:
+    """The operations that have not completed, oldest first, and whether NCCL has any."""
+    gloo = _flight_records("fr", True, job != FAILED).get("entries", []) if "gloo" in backends else []
     # Listing NCCL's entries queries CUDA events, which would break a CUDA graph that is being captured.
-    records = _flight_records("nccl", thorough)
+    nccl = _flight_records("nccl", job != HEALTHY) if "nccl" in backends else {}
+    entries = [
+        e for e in gloo + nccl.get("entries", []) if e["state"] != "completed" and not e.get("retired")
+    ]
     behind = any(
         int(status["last_completed_collective"]) < int(status["last_enqueued_collective"])
-        for status in records.get("pg_status", {}).values()
+        for status in nccl.get("pg_status", {}).values()
     )
-    return pending + _pending_from_entries(records), behind
+    # gloo retires the operation that failed.
+    pending = _operations(entries or (gloo[-1:] if job == FAILED else []))
+    return {"pending": pending, "device_pending": behind if nccl.get("pg_status") else None}
 
 
 def _call_in_progress(c10d: Any, frames: list[FrameType]) -> dict[str, object]:
@@ -94,7 +99,7 @@ def _call_in_progress(c10d: Any, frames: list[FrameType]) -> dict[str, object]:
     }
 
 
-def _observe(c10d: Any, frames: list[FrameType], thorough: bool) -> dict[str, object]:
+def _observe(c10d: Any, frames: list[FrameType], job: int) -> dict[str, object]:
     global _last_counts
     world = c10d._world
     groups = [
@@ -103,21 +108,19 @@ def _observe(c10d: Any, frames: list[FrameType], thorough: bool) -> dict[str, ob
     ]
     counts: list[object] = [group["entered"] for group in groups]
     moving, _last_counts = counts != _last_counts, counts
-    if moving and not thorough:
+    if moving and job == HEALTHY:
         return {"groups": groups}
     backends = " ".join(map(str, list(world.pg_backend_config.values())))
-    pending, device_pending = _pending(backends, thorough)
-    seen = {"groups": groups, "pending": pending[:_MOST_PENDING], "device_pending": device_pending}
+    seen = {"groups": groups, **_pending(backends, job)}
     # Reading a frame's variables keeps them alive until it returns, so that too waits for trouble.
-    return {**seen, **_call_in_progress(c10d, frames)} if thorough else seen
+    return {**seen, **_call_in_progress(c10d, frames)} if job != HEALTHY else seen
 
 
-def observe(frames: list[FrameType], thorough: bool) -> dict[str, object]:
-    """`thorough` is for a job that has failed or stalled already."""
+def observe(frames: list[FrameType], job: int) -> dict[str, object]:
     if not _lock.acquire(timeout=1):
         return {}
     try:
-        return _observe(sys.modules[_C10D], frames, thorough) if _observing else {}
+        return _observe(sys.modules[_C10D], frames, job) if _observing else {}
     except Exception:
         return {}
     finally:

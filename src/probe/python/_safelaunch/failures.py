@@ -82,8 +82,11 @@ def report(error: BaseException | None, seen: str, fatal: bool = False) -> None:
         fatal=fatal,
         argv=sys.argv[:1000],
     )
-    if fatal or seen == "teardown":
-        position.report(places)
+    if places and isinstance(error, RuntimeError) and "/torch/" in places[-1][0].f_code.co_filename:
+        lowered = message.lower()
+        timeout = "timed out" in lowered or "timeout" in lowered
+        if (timeout or "by peer" in lowered) and "dataloader" not in lowered:
+            position.report_failed_wait(places, timeout)
 
 
 class _Exit:

@@ -22,19 +22,24 @@ _DUMP_SIGNAL = 58
 _answering = False
 
 
-def report(places: list[tuple[FrameType, int]], thorough: bool = True, asked: bool = False) -> None:
-    """`places` are frames with their line numbers, outermost first."""
-    channel.send(
-        "position",
-        asked=asked,
-        stack=identity.describe(places),
-        **collectives.observe([frame for frame, _ in places], thorough),
-    )
+def report_failed_wait(places: list[tuple[FrameType, int]], timeout: bool) -> None:
+    """`places` are the frames of the exception that ended the wait, with their line numbers."""
+    seen = collectives.observe([frame for frame, _ in places], collectives.FAILED)
+    channel.send("wait failed", timeout=timeout, stack=identity.describe(places), **seen)
+
+
+def _is_handling_exception() -> bool:
+    # Since 3.10; a triple before 3.12.
+    current = getattr(sys, "_current_exceptions", dict)().get(identity.main_thread)
+    return (current[1] if isinstance(current, tuple) else current) is not None
 
 
 def _answer(thorough: bool) -> None:
     identity.report_spawn_index()
-    report([(frame, frame.f_lineno) for frame in reversed(identity.main_frames())], thorough, asked=True)
+    frames = identity.main_frames()[::-1]
+    stack = identity.describe((frame, frame.f_lineno) for frame in frames)
+    seen = collectives.observe(frames, collectives.STALLED if thorough else collectives.HEALTHY)
+    channel.send("position", stack=stack, handling=thorough and _is_handling_exception(), **seen)
 
 
 def _serve(poller: Any) -> None:

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace safelaunch::process {
+
+struct Traffic {
+  uint64_t read = 0;
+  uint64_t written = 0;
+};
+
+/// The bytes that a process has moved, by system calls or through mapped files.
+Traffic traffic_of(int pid);
+
+/// The kernel function in which a process sleeps, or empty.
+std::string kernel_wait_of(int pid);
+
+}  // namespace safelaunch::process

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <set>
+
+#include "safelaunch/supervisor/ranks_view.hpp"
+#include "safelaunch/watchdog/progress.hpp"
+
+namespace safelaunch::supervisor {
+
+/// Gathers the signs of progress, from /proc, the probes' answers, the output and the GPUs.
+class ProgressMeter {
+ public:
+  ProgressMeter(const AttemptContext& attempt, util::Seconds period);
+
+  void on_output(size_t slot, model::Stream stream, std::string_view bytes);
+  void on_milestone() { next_.milestone = true; }
+  /// Takes a sample, and says whether the job has moved since the last.
+  bool sample();
+
+  [[nodiscard]] util::Seconds quiet_for() const { return progress_.quiet_for(); }
+  /// From the start of the attempt.
+  [[nodiscard]] util::Seconds last_moved(const LiveRank& rank) const;
+
+ private:
+  struct Voice {
+    std::array<watchdog::Chatter, 2> streams;
+    util::Seconds last_news{};
+  };
+
+  [[nodiscard]] std::set<int> waiting_processes(const std::vector<LiveRank>& ranks);
+
+  const AttemptContext& attempt_;
+  std::set<int> strangers_;
+  watchdog::Progress progress_;
+  watchdog::Sample next_;
+  std::vector<Voice> voices_;
+  std::map<int, model::Stack> last_stacks_;
+};
+
+}  // namespace safelaunch::supervisor

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "safelaunch/model/probe_record.hpp"
+
+namespace safelaunch::watchdog {
+
+/// Whether the frame's file is this one of the torch package, such as "cuda/__init__.py".
+bool is_torch_file(const model::Frame& frame, std::string_view name);
+
+/// The stack without the frames of torch and of Python's own library.
+model::Stack user_frames(const model::Stack& stack);
+
+/// "data.py:88, `wait_for_sample`". Where that is in an installed package, the script's own line follows it.
+/// Empty for an empty stack.
+std::string place_of(const model::Stack& stack);
+
+bool is_in_debugger(const model::Stack& stack);
+
+}  // namespace safelaunch::watchdog

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "safelaunch/util/units.hpp"
+#include "safelaunch/watchdog/chatter.hpp"
+
+namespace safelaunch::watchdog {
+
+/// One process of the job. Its counters run from its start.
+struct Activity {
+  int pid = 0;
+  double cpu_seconds = 0;
+  uint64_t bytes_read = 0;
+  uint64_t bytes_written = 0;
+  /// The collectives that it has entered, where its probe has answered.
+  std::optional<int64_t> collectives;
+  /// It waits for other ranks. NCCL spins meanwhile, so its use of CPU and GPU means nothing.
+  bool waiting = false;
+  bool gpu_busy = false;
+  /// A person is at work in it.
+  bool in_debugger = false;
+};
+
+struct Sample {
+  util::Seconds time{};
+  std::vector<Activity> processes;
+  /// Since the last sample: the most that the output said, its size, and whether a rank reached a new stage.
+  Said said = Said::nothing;
+  uint64_t output_bytes = 0;
+  bool milestone = false;
+};
+
+/// Decides from all signs together whether a job moves.
+class Progress {
+ public:
+  /// What a process must average, since the job last moved, to count as working. An idle rank's helper
+  /// threads, and a metrics logger, stay below these.
+  static constexpr double working_cpu_share = 0.05;
+  static constexpr double working_read_rate = 256e3;
+  static constexpr double working_write_rate = 2e3;
+  /// This many times the rate counts within one sample, so that work is seen as soon as it begins.
+  static constexpr double burst = 8;
+
+  /// A sample that comes later than `longest_gap` counts as that long: we were suspended along with the job.
+  explicit Progress(util::Seconds longest_gap) : longest_gap_(longest_gap) {}
+
+  /// Says whether the job has moved since the last sample.
+  bool observe(const Sample& sample);
+
+  [[nodiscard]] util::Seconds quiet_for() const { return quiet_for_; }
+  /// The time of the last sample in which this process moved.
+  [[nodiscard]] std::optional<util::Seconds> last_moved(int pid) const;
+
+ private:
+  struct Track {
+    Activity last;
+    /// In seconds' worth of working, since the job last moved.
+    double cpu = 0;
+    double read = 0;
+    double written = 0;
+    std::optional<util::Seconds> moved_at;
+  };
+
+  bool moved(Track& track, const Activity& now, const Sample& sample, util::Seconds step) const;
+
+  util::Seconds longest_gap_;
+  util::Seconds last_time_{};
+  util::Seconds quiet_for_{};
+  std::map<int, Track> tracks_;
+};
+
+}  // namespace safelaunch::watchdog

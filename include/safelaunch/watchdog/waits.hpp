@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/position.hpp"
+
+// Who waits for whom.
+namespace safelaunch::watchdog {
+
+/// An operation that a rank cannot finish alone.
+struct Wait {
+  /// "all_reduce", "recv" or "init_process_group"; empty where only the counts show that it waits.
+  std::string operation;
+  /// Empty where unknown.
+  std::string group;
+  std::optional<int64_t> sequence;
+  std::string shape;
+  bool point_to_point = false;
+  std::optional<int> peer;
+
+  /// "all_reduce #3588", "barrier #2 of group 3", "recv from rank 1".
+  [[nodiscard]] std::string name() const;
+};
+
+/// What this position alone shows a rank to wait in.
+std::optional<Wait> wait_of(const model::Position& position);
+
+struct Participant {
+  int rank = 0;
+  model::Position position;
+  /// It has exited with status 0.
+  bool left = false;
+  /// It has reported a timeout, so it was waiting whatever its position shows.
+  bool timed_out = false;
+};
+
+/// What each participant waits in, by rank, in the light of the others' counts.
+std::map<int, Wait> waits_of(const std::vector<Participant>& participants);
+
+struct Standoff {
+  enum class Kind {
+    absent,     ///< the culprits are not in what the others wait in
+    mismatch,   ///< all wait, in different operations; the culprits are the fewest, if some are
+    transport,  ///< all who should have entered an operation have, and it does not end
+    idle,       ///< nobody waits for anybody
+  };
+
+  Kind kind = Kind::idle;
+  std::vector<int> culprits;
+  /// For `transport`, the ranks in the operation that does not end.
+  std::vector<int> stuck;
+  std::map<int, Wait> waits;
+};
+
+Standoff analyse(const std::vector<Participant>& participants);
+
+}  // namespace safelaunch::watchdog

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "safelaunch/model/evidence.hpp"
+
+// Verdicts from where the ranks were.
+namespace safelaunch::diagnosis {
+
+/// For Evidence that has a stall.
+model::Diagnosis diagnose_stall(const model::Evidence& evidence);
+
+/// Where the ranks' positions show whom a timeout was waiting for, says so in place of what the logs
+/// suggested.
+void locate_timeout(const model::Evidence& evidence, model::Diagnosis& diagnosis);
+
+}  // namespace safelaunch::diagnosis

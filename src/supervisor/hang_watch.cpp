@@ -1,0 +1,231 @@
+#include "safelaunch/supervisor/hang_watch.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "safelaunch/diagnosis/diagnose.hpp"
+#include "safelaunch/report/verdict.hpp"
+#include "safelaunch/supervisor/locator.hpp"
+#include "safelaunch/supervisor/probe_link.hpp"
+#include "safelaunch/supervisor/status_server.hpp"
+#include "safelaunch/util/text.hpp"
+#include "safelaunch/watchdog/waits.hpp"
+
+namespace safelaunch::supervisor {
+namespace {
+
+using util::Seconds;
+
+/// Eight samples to the shortest limit, and no more than are needed.
+Seconds sampling_period(const plan::Options& options) {
+  Seconds period{10};
+  for (const auto limit : {options.hang_warning, options.hang_timeout.value_or(Seconds(0))}) {
+    if (limit.count() > 0) period = std::min(period, limit / 8);
+  }
+  // A stop is due within seconds of its time, however long that is.
+  if (options.hang_timeout) period = std::min(period, Seconds(2));
+  return std::max(period, Seconds(0.25));
+}
+
+/// The line in which NCCL's watchdog reports a timeout, if these bytes hold it.
+std::string_view watchdog_line(std::string_view bytes) {
+  constexpr std::string_view words = "Watchdog caught collective operation timeout";
+  const auto* found =
+      static_cast<const char*>(::memmem(bytes.data(), bytes.size(), words.data(), words.size()));
+  if (found == nullptr) return {};
+  bytes.remove_prefix(static_cast<size_t>(found - bytes.data()));
+  return bytes.substr(0, bytes.find('\n'));
+}
+
+class HangWatch : public Witness {
+ public:
+  explicit HangWatch(AttemptContext& attempt)
+      : attempt_(attempt),
+        options_(attempt.job.options),
+        period_(sampling_period(options_)),
+        meter_(attempt, period_),
+        locator_(attempt),
+        ticker_(attempt.job.loop) {
+    if (attempt_.probe != nullptr)
+      attempt_.probe->on_news([this](const auto& peer, const auto& news) { hear(peer, news); });
+  }
+
+  void on_started() override {
+    tick_later();
+    try {
+      status_.emplace(attempt_, meter_);
+    } catch (const std::system_error&) {
+      // `status` then says that it cannot reach the job, which is no reason to stop watching it.
+      status_.reset();
+    }
+  }
+
+  void on_output(size_t process, model::Stream stream, std::string_view bytes) override {
+    meter_.on_output(process, stream, bytes);
+    if (stream != model::Stream::err || looking_ || !running()) return;
+    if (const auto line = watchdog_line(bytes); !line.empty())
+      confirm_timeout(process, util::printable(line));
+  }
+
+  void on_ended(size_t /*process*/) override {
+    meter_.on_milestone();
+    if (attempt_.state.stage != attempt::Stage::settling || !timeout_seen_) return;
+    locator_.note_positions();
+    locator_.demand_dumps();
+  }
+
+  void on_stopping() override {
+    if (timeout_seen_ && !stall_) locator_.note_positions();
+  }
+
+  void on_finished() override {
+    if (timeout_seen_ && !stall_) locator_.note_positions();
+    status_.reset();
+  }
+
+  void add_evidence(model::Evidence& evidence) override {
+    evidence.stall = stall_;
+    locator_.add_positions(evidence);
+  }
+
+ private:
+  [[nodiscard]] bool running() const { return attempt_.state.stage == attempt::Stage::running; }
+
+  /// Asks where the ranks are, with no sampling meanwhile, and goes on if the job still runs by then.
+  void look(const std::function<void()>& next) {
+    looking_ = true;
+    locator_.ask([this, next] {
+      looking_ = false;
+      if (running()) next();
+    });
+  }
+
+  void hear(const probe::Peer& peer, const probe::News& news) {
+    using Kind = probe::News::Kind;
+    if (news.kind == Kind::answer) {
+      locator_.on_answer();
+      if (status_) status_->on_answer();
+    } else if (news.kind == Kind::milestone && peer.can_answer) {
+      meter_.on_milestone();
+    } else if (news.kind == Kind::timeout && !timeout_seen_ && !stall_ && running()) {
+      timeout_seen_ = attempt_.elapsed();
+      look([this] { locator_.note_positions(); });
+    }
+  }
+
+  void tick_later() {
+    ticker_.start(period_, [this] {
+      if (!running()) return;
+      tick_later();
+      if (!looking_) tick();
+    });
+  }
+
+  void tick() {
+    if (!sample() && (stop_is_due() || warning_is_due())) return look([this] { judge(); });
+    // The answers are read at the next tick.
+    if (attempt_.probe != nullptr) attempt_.probe->server().ask_all(false);
+  }
+
+  bool sample() {
+    const auto quiet_for = meter_.quiet_for();
+    if (!meter_.sample()) return false;
+    if (std::exchange(warned_, false)) {
+      attempt_.job.console.say(fmt::format("the job is moving again, after {} without progress",
+                                           util::format_duration(quiet_for)));
+    }
+    // A launcher inside ours, or the script itself, has got over the timeout.
+    if (timeout_seen_ && attempt_.elapsed() - *timeout_seen_ > Seconds(120)) {
+      timeout_seen_.reset();
+      locator_.forget();
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool stop_is_due() const {
+    return options_.hang_timeout && meter_.quiet_for() >= *options_.hang_timeout;
+  }
+
+  [[nodiscard]] bool warning_is_due() const {
+    return !warned_ && options_.hang_warning.count() > 0 && meter_.quiet_for() >= options_.hang_warning;
+  }
+
+  void judge() {
+    if (sample()) return;
+    const model::Stall stall{.since = attempt_.elapsed() - meter_.quiet_for(), .length = meter_.quiet_for()};
+    if (stop_is_due()) return stop(stall);
+    warned_ = true;
+    locator_.note_positions();
+    auto evidence = attempt_.evidence();
+    evidence.stall = stall;
+    if (!timeout_seen_) locator_.forget();
+    auto diagnosis = diagnosis::diagnose(evidence).value();
+    diagnosis.headline = "warning: " + diagnosis.headline;
+    diagnosis.advice.push_back(options_.hang_timeout
+                                   ? fmt::format("The job goes on, and is stopped after {} without progress.",
+                                                 util::format_duration(*options_.hang_timeout))
+                                   : "The job goes on. Ctrl-C stops it; --hang-timeout would have done so.");
+    attempt_.job.console.print(
+        "\n" + report::render_verdict(diagnosis, {}, attempt_.job.console.wants_colour()) + "\n");
+  }
+
+  void stop(const model::Stall& stall) {
+    stall_ = stall;
+    looking_ = true;
+    locator_.note_positions();
+    locator_.dig([this] { attempt_.abort(); });
+  }
+
+  /// Each waiting rank of this slot, with its counts.
+  std::map<int, std::vector<model::GroupCount>> waiters_of(size_t slot) const {
+    std::map<int, std::vector<model::GroupCount>> waiters;
+    for (const auto& rank : live_ranks(attempt_, process::descendants_of(::getpid()))) {
+      if (const auto position = rank.position(); rank.slot == slot && watchdog::wait_of(position))
+        waiters[rank.pid] = position.groups;
+    }
+    return waiters;
+  }
+
+  /// The watchdog sleeps before it aborts. We need not, but a line is no proof: the rank must also stay in
+  /// its wait.
+  void confirm_timeout(size_t slot, const std::string& line) {
+    timeout_seen_ = attempt_.elapsed();
+    const auto handling = model::lookup(attempt_.job.site.inherited, "TORCH_NCCL_ASYNC_ERROR_HANDLING");
+    const bool survivable = handling == "0" || handling == "2";
+    look([=, this] {
+      locator_.note_positions();
+      const auto before = waiters_of(slot);
+      if (survivable || before.empty()) return;
+      looking_ = true;
+      ticker_.start(Seconds(1.5), [=, this] {
+        tick_later();
+        look([=, this] {
+          if (waiters_of(slot) == before) stop({.since = attempt_.elapsed(), .timeout_report = line});
+        });
+      });
+    });
+  }
+
+  AttemptContext& attempt_;
+  const plan::Options& options_;
+  Seconds period_;
+  ProgressMeter meter_;
+  Locator locator_;
+  std::optional<StatusServer> status_;
+  process::Timer ticker_;
+  bool looking_ = false;
+  bool warned_ = false;
+  std::optional<Seconds> timeout_seen_;
+  std::optional<model::Stall> stall_;
+};
+
+}  // namespace
+
+std::unique_ptr<Witness> make_hang_witness(AttemptContext& attempt) {
+  return std::make_unique<HangWatch>(attempt);
+}
+
+}  // namespace safelaunch::supervisor

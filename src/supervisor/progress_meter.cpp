@@ -1,0 +1,101 @@
+#include "safelaunch/supervisor/progress_meter.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "safelaunch/process/activity.hpp"
+
+#include "safelaunch/supervisor/probe_link.hpp"
+#include "safelaunch/watchdog/frames.hpp"
+#include "safelaunch/watchdog/waits.hpp"
+
+namespace safelaunch::supervisor {
+namespace {
+
+bool keeps_a_gpu_busy(const model::GpuInventory& reading, int pid) {
+  constexpr int busy_percent = 5;
+  return std::any_of(reading.gpus.begin(), reading.gpus.end(), [&](const model::Gpu& gpu) {
+    return gpu.utilization_percent >= busy_percent && gpu.processes &&
+           std::any_of(gpu.processes->begin(), gpu.processes->end(),
+                       [&](const auto& process) { return process.pid == pid; });
+  });
+}
+
+}  // namespace
+
+ProgressMeter::ProgressMeter(const AttemptContext& attempt, util::Seconds period)
+    : attempt_(attempt), progress_(2 * period + util::Seconds(1)), voices_(attempt.plan.processes.size()) {}
+
+void ProgressMeter::on_output(size_t slot, model::Stream stream, std::string_view bytes) {
+  auto& voice = voices_.at(slot);
+  const auto said = voice.streams.at(index_of(stream)).feed(bytes);
+  if (said == watchdog::Said::news) voice.last_news = attempt_.elapsed();
+  next_.said = std::max(next_.said, said);
+  next_.output_bytes += bytes.size();
+}
+
+std::set<int> ProgressMeter::waiting_processes(const std::vector<LiveRank>& ranks) {
+  std::vector<watchdog::Participant> participants;
+  participants.reserve(ranks.size());
+  for (const auto& rank : ranks)
+    participants.push_back({rank.rank.value_or(0), rank.position(), rank.tree.empty()});
+  const auto waits = watchdog::waits_of(participants);
+
+  std::set<int> waiting;
+  std::map<int, model::Stack> stacks;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const auto& position = participants[i].position;
+    const auto wait = waits.find(participants[i].rank);
+    stacks[ranks[i].pid] = position.stack;
+    if (wait == waits.end()) continue;
+    // A receive may be posted long before it is needed, and counts alone prove nothing: a rank that runs on
+    // is at work.
+    const bool certain = !wait->second.operation.empty() && !wait->second.point_to_point;
+    const bool only_counted = wait->second.operation.empty() && !position.uses_nccl;
+    if (certain || (!only_counted && last_stacks_[ranks[i].pid] == position.stack))
+      waiting.insert(ranks[i].pid);
+  }
+  last_stacks_ = std::move(stacks);
+  return waiting;
+}
+
+bool ProgressMeter::sample() {
+  const auto processes = process::descendants_of(::getpid(), &strangers_);
+  const auto waiting = waiting_processes(live_ranks(attempt_, processes));
+  const auto gpus = attempt_.latest_gpu_reading();
+  std::map<int, const model::Position*> answers;
+  if (attempt_.probe != nullptr) {
+    for (const auto& peer : attempt_.probe->server().peers()) {
+      if (peer.answer && !peer.ended) answers[peer.pid] = &*peer.answer;
+    }
+  }
+
+  auto sample = std::exchange(next_, {});
+  sample.time = attempt_.elapsed();
+  for (const auto& process : processes) {
+    const auto traffic = process::traffic_of(process.pid);
+    watchdog::Activity activity{.pid = process.pid,
+                                .cpu_seconds = process.cpu_seconds,
+                                .bytes_read = traffic.read,
+                                .bytes_written = traffic.written,
+                                .waiting = waiting.contains(process.pid),
+                                .gpu_busy = gpus && keeps_a_gpu_busy(*gpus, process.pid)};
+    if (const auto answer = answers.find(process.pid); answer != answers.end()) {
+      activity.in_debugger = watchdog::is_in_debugger(answer->second->stack);
+      for (const auto& group : answer->second->groups)
+        activity.collectives = activity.collectives.value_or(0) + group.entered.value_or(0);
+    }
+    sample.processes.push_back(activity);
+  }
+  return progress_.observe(sample);
+}
+
+util::Seconds ProgressMeter::last_moved(const LiveRank& rank) const {
+  auto latest = voices_.at(rank.slot).last_news;
+  for (const auto& process : rank.tree)
+    latest = std::max(latest, progress_.last_moved(process.pid).value_or(latest));
+  return latest;
+}
+
+}  // namespace safelaunch::supervisor

@@ -1,0 +1,63 @@
+#include "safelaunch/watchdog/frames.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace safelaunch::watchdog {
+namespace {
+
+/// "transformers/trainer.py" for a file of an installed package, else empty.
+std::string_view path_in_packages(std::string_view file) {
+  constexpr std::string_view folder = "-packages/";
+  const size_t at = file.rfind(folder);
+  return at == std::string_view::npos ? "" : file.substr(at + folder.size());
+}
+
+bool is_pythons_own(const model::Frame& frame) {
+  const auto in = [&](std::string_view folder) { return frame.file.find(folder) != std::string::npos; };
+  return frame.file.starts_with("<frozen") ||
+         ((in("/lib/python3") || in("/lib64/python3")) && path_in_packages(frame.file).empty());
+}
+
+std::string short_place(const model::Frame& frame) {
+  auto file = path_in_packages(frame.file);
+  if (file.empty()) file = std::string_view(frame.file).substr(frame.file.rfind('/') + 1);
+  const auto line = fmt::format("{}:{}", file, frame.line);
+  return frame.function == "<module>" ? line : fmt::format("{}, `{}`", line, frame.function);
+}
+
+}  // namespace
+
+bool is_torch_file(const model::Frame& frame, std::string_view name) {
+  return frame.file.ends_with(std::string("/torch/").append(name));
+}
+
+model::Stack user_frames(const model::Stack& stack) {
+  model::Stack frames = stack;
+  std::erase_if(frames, [](const model::Frame& frame) {
+    return is_pythons_own(frame) || path_in_packages(frame.file).starts_with("torch/");
+  });
+  // multiprocessing starts a process with `python -c`.
+  if (frames.size() > 1 && frames.front().file == "<string>") frames.erase(frames.begin());
+  return frames;
+}
+
+std::string place_of(const model::Stack& stack) {
+  const auto frames = user_frames(stack);
+  if (frames.empty()) return stack.empty() ? "" : short_place(stack.back());
+  const auto own = std::find_if(frames.rbegin(), frames.rend(),
+                                [](const auto& frame) { return path_in_packages(frame.file).empty(); });
+  if (own == frames.rbegin() || own == frames.rend()) return short_place(frames.back());
+  return fmt::format("{} (from {})", short_place(frames.back()), short_place(*own));
+}
+
+bool is_in_debugger(const model::Stack& stack) {
+  return std::any_of(stack.begin(), stack.end(), [](const model::Frame& frame) {
+    return (frame.file.ends_with("/pdb.py") && frame.function == "interaction") ||
+           frame.function.find("do_wait_suspend") != std::string::npos ||
+           (frame.file.find("/debugpy/") != std::string::npos && frame.function == "wait_for_client");
+  });
+}
+
+}  // namespace safelaunch::watchdog

@@ -1,0 +1,65 @@
+#include "safelaunch/watchdog/progress.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace safelaunch::watchdog {
+namespace {
+
+double growth(uint64_t before, uint64_t now) { return now > before ? static_cast<double>(now - before) : 0; }
+
+}  // namespace
+
+bool Progress::observe(const Sample& sample) {
+  const auto step = std::min(sample.time - last_time_, longest_gap_);
+  last_time_ = sample.time;
+  quiet_for_ += step;
+
+  const bool anyone_waits = std::any_of(sample.processes.begin(), sample.processes.end(),
+                                        [](const auto& process) { return process.waiting; });
+  // With no sight of the processes we know nothing, and must not call that a hang.
+  bool job_moved = sample.processes.empty() || sample.milestone || sample.said == Said::news ||
+                   (sample.said == Said::again && !anyone_waits);
+  std::map<int, Track> tracks;
+  for (const auto& process : sample.processes) {
+    auto& track = tracks[process.pid] = tracks_[process.pid];
+    if (moved(track, process, sample, step)) {
+      track.moved_at = sample.time;
+      job_moved = true;
+    }
+  }
+  tracks_ = std::move(tracks);
+
+  if (job_moved) {
+    quiet_for_ = {};
+    for (auto& entry : tracks_) entry.second.cpu = entry.second.read = entry.second.written = 0;
+  }
+  return job_moved;
+}
+
+bool Progress::moved(Track& track, const Activity& now, const Sample& sample, util::Seconds step) const {
+  const Activity before = std::exchange(track.last, now);
+  if (!now.collectives) track.last.collectives = before.collectives;
+  bool working = now.in_debugger || (now.gpu_busy && !now.waiting) ||
+                 (now.collectives && now.collectives != before.collectives.value_or(0));
+
+  // CPU time comes in hundredths of a second, so over less than a second one of them would look like work.
+  const auto weigh = [&](double& total, double seconds_worth) {
+    total += seconds_worth;
+    working |=
+        total >= std::max(quiet_for_.count(), 1.0) || seconds_worth >= burst * std::max(step.count(), 0.25);
+  };
+  weigh(track.cpu, now.waiting ? 0 : std::max(0.0, now.cpu_seconds - before.cpu_seconds) / working_cpu_share);
+  weigh(track.read, growth(before.bytes_read, now.bytes_read) / working_read_rate);
+  // Output has been judged by what it says.
+  weigh(track.written,
+        growth(before.bytes_written + sample.output_bytes, now.bytes_written) / working_write_rate);
+  return working;
+}
+
+std::optional<util::Seconds> Progress::last_moved(int pid) const {
+  const auto found = tracks_.find(pid);
+  return found == tracks_.end() ? std::nullopt : found->second.moved_at;
+}
+
+}  // namespace safelaunch::watchdog
