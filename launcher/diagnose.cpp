@@ -106,6 +106,13 @@ std::vector<LogInput> list_inputs(const std::vector<fs::path>& paths) {
   return inputs;
 }
 
+void keep_only_the_gravest(std::vector<model::Finding>& findings) {
+  const auto gravest = std::ranges::min_element(findings, {}, [](const model::Finding& finding) {
+    return std::pair(finding.severity < model::Severity::raised, finding.role);
+  });
+  if (gravest != findings.end()) findings = std::vector{std::move(*gravest)};
+}
+
 model::Evidence evidence_from_logs(const DiagnoseRequest& request) {
   // Shared among the files, so that many of them take no more memory than one.
   constexpr size_t all_findings = 8000;
@@ -129,6 +136,7 @@ model::Evidence evidence_from_logs(const DiagnoseRequest& request) {
                                         [&](uint64_t bytes) { bar.show(done + bytes); });
         if (!reading.damage.empty())
           notes.push_back(fmt::format("read only a part of {}: {}", reading.digest.source, reading.damage));
+        if (kept > all_findings) keep_only_the_gravest(reading.digest.findings);
         kept += reading.digest.findings.size();
         if (!reading.empty) evidence.logs.push_back(std::move(reading.digest));
       } catch (const std::runtime_error& error) {

@@ -55,7 +55,7 @@ concept Table =
     std::same_as<typename Value::key_type, std::string> && requires { typename Value::mapped_type; };
 
 template <typename Value>
-Json write_value(Value value) {
+Json write_value(Value value) {  // NOLINT(performance-unnecessary-value-param): members are moved out of it
   if constexpr (Plain<Value>) {
     return value;
   } else if constexpr (std::same_as<Value, util::Seconds>) {

@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
-constexpr size_t most_logs = 20'000;
+constexpr size_t most_logs = 10'000;
 constexpr unsigned chunk_bytes = 128U << 10U;
 
 /// Source code and configuration quote the same messages as logs, so a folder's files are chosen by name.

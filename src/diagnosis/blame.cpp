@@ -79,6 +79,12 @@ void blame_own_failure(const Roster& roster, const Failures& failures, const Fai
       alike = std::max(alike, total);
     }
   }
+  // A paste often keeps one traceback of many, while the summary shows that none had to be stopped.
+  if (seen.empty() && root.role != Role::crash && roster.signalled_pids().empty() &&
+      std::ranges::none_of(
+          failures, [](const Failure& f) { return f.role == Role::symptom || f.role == Role::crash; })) {
+    alike = std::max<uint64_t>(alike, roster.launched());
+  }
   blame.alike = static_cast<int>(std::min<uint64_t>(alike, INT32_MAX));
 
   const bool others_waited = std::ranges::any_of(failures, [&](const Failure& failure) {
@@ -88,6 +94,7 @@ void blame_own_failure(const Roster& roster, const Failures& failures, const Fai
                                                                                   : roster.least_size();
   blame.everyone = blame.alike > 1 && blame.alike >= size && !others_waited;
   if (blame.everyone || (root.job_wide && (blame.alike > 1 || !root.rank))) return;
+  if (root.job_wide && root.role == Role::stop) return blame.culprits.clear();
   if (!blame.culprits.empty()) {
     blame.rank = blame.culprits.front();
   } else if (root.role != Role::stop) {

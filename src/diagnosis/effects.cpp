@@ -100,13 +100,14 @@ void mark_effects(Failures& failures) {
 
   // A watchdog that aborts may be missing from an excerpt, while its peers' reports are there.
   const auto timeout = std::ranges::find_if(failures, [](const Failure& failure) {
-    return failure.strong() && (failure.cause == Cause::collective_timeout || failure.cause == Cause::hang);
+    return failure.role == Role::symptom &&
+           (failure.cause == Cause::collective_timeout || (failure.cause == Cause::hang && failure.strong()));
   });
   for (auto later = timeout; later != failures.end(); ++later) {
     if (later->log != timeout->log) continue;
     if (later->cause == Cause::abort && later->role == Role::crash) later->explained = true;
     if (!later->rank && (later->role == Role::exception || later->role == Role::wrapper) && !later->time &&
-        later->role != timeout->role) {
+        timeout->strong()) {
       later->explained = true;
     }
   }

@@ -42,9 +42,23 @@ std::optional<Failure> end_of(const model::Evidence& evidence, const RankEvidenc
 /// When it began to leave, which can be long before its process ends.
 std::optional<util::Seconds> departure_of(const RankEvidence& rank) {
   if (rank.probe && rank.probe->left_group && rank.exit && rank.exit->ok()) return rank.probe->left_group;
-  return rank.probe && rank.probe->exiting ? rank.probe->exiting
-         : rank.stopped_by_us              ? std::nullopt
-                                           : rank.ended;
+  if (rank.probe && rank.probe->exiting) return rank.probe->exiting;
+  return rank.exit && !rank.stopped_by_us ? rank.ended : std::nullopt;
+}
+
+/// A wrapped launcher may report a SIGKILL and no rank. It hit the first rank to go without a word to the
+/// probe.
+void name_the_killed(const model::Evidence& evidence, Failures& failures) {
+  const RankEvidence* first = nullptr;
+  for (const auto& rank : evidence.ranks) {
+    if (rank.rank && rank.ended && (first == nullptr || rank.ended < first->ended)) first = &rank;
+  }
+  if (first == nullptr || first->exit || !first->probe || first->probe->exiting || first->probe->crash)
+    return;
+  for (auto& failure : failures) {
+    if (!failure.rank && failure.cause == Cause::killed && failure.exit && !failure.late)
+      failure.rank = first->rank;
+  }
 }
 
 Failure early_exit_of(Failure failure) {
@@ -66,7 +80,7 @@ void add_live_departures(const model::Evidence& evidence, const Failure& symptom
     failure.time = left;
     if (!rank.exit || !rank.exit->ok()) {
       failure.confidence = Confidence::medium;
-      failure.headline = "was already leaving while other ranks still needed it";
+      failure.headline = "left, with no error, while other ranks still needed it";
     }
     failures.push_back(std::move(failure));
   }
@@ -77,6 +91,7 @@ void add_logged_departures(const model::Evidence& evidence, const Roster& roster
   const size_t before = failures.size();
   for (const auto& finding : evidence.logs.at(symptom.log).findings) {
     if (finding.role != Role::success || !finding.speaker.pid) continue;
+    if (finding.position > symptom.position && symptom.cause != Cause::peer_lost) continue;
     Failure failure = early_exit_of({{finding}});
     failure.rank = roster.rank_of(finding.speaker, symptom.log);
     failure.log = symptom.log;
@@ -133,6 +148,7 @@ void add_live_failures(const model::Evidence& evidence, Failures& failures) {
   for (const auto& rank : evidence.ranks) {
     if (auto failure = end_of(evidence, rank)) failures.push_back(std::move(*failure));
   }
+  name_the_killed(evidence, failures);
 }
 
 void add_departures(const model::Evidence& evidence, const Roster& roster, Failures& failures) {

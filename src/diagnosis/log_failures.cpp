@@ -32,11 +32,21 @@ struct Sequel {
   bool success = false;
   /// The step count at the last failure in the log.
   uint64_t steps_at_last_failure = 0;
+  /// The next sign of a dead process, and whether it is one that no earlier error brings about.
+  std::optional<uint64_t> next_failure_at;
+  bool next_is_unrelated = true;
 };
 
 bool survived(const Finding& finding, const LogDigest& log, const Sequel& sequel) {
   const uint64_t steps = sequel.steps_at_end.value_or(log.steps) - finding.steps;
   const bool finished = sequel.success && !sequel.steps_at_end;
+  // Where a job logs no steps that we can read, the amount of its output shows that it went on.
+  const uint64_t lines = sequel.next_failure_at.value_or(log.positions) - finding.position;
+  const uint64_t enough = finding.severity < Severity::raised ? 150 : 600;
+  if (finding.severity != Severity::fatal && lines > (sequel.next_is_unrelated ? enough : 5000) &&
+      log.positions > 300) {
+    return true;
+  }
   switch (finding.severity) {
     case Severity::handled:
       return true;
@@ -119,6 +129,10 @@ Failures failures_in(const LogDigest& log, size_t index, const Roster& roster) {
       classify_exit(failure, signal ? model::Exit{.signal = *signal} : exit_of_status(*status));
     } else if (signal) {
       failure.values["signal"] = model::signal_name(*signal);
+    }
+    if (failure.strong()) {
+      sequel.next_failure_at = failure.position;
+      sequel.next_is_unrelated = failure.role == Role::stop || failure.cause == Cause::collective_timeout;
     }
     if (failure.phase == model::Phase::unknown && failure.steps >= 3) failure.phase = model::Phase::training;
     failures.push_back(std::move(failure));

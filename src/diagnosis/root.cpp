@@ -50,6 +50,8 @@ class Standings {
       case Role::transport:
         return Standing::link;
       case Role::symptom:
+        if (failure.values.contains("relayed") || failure.confidence == Confidence::low)
+          return Standing::notice;
         if (failure.cause == Cause::collective_timeout || failure.cause == Cause::hang)
           return Standing::timeout;
         return failure.strong() ? Standing::lost_peer : Standing::notice;
@@ -94,7 +96,7 @@ const Failure* last_words(const model::Evidence& evidence, const Failures& failu
       return log.positions - failure.position <= last_lines || log.positions <= longest_paste;
     const bool telling = failure.role == Role::cause || failure.role == Role::transport ||
                          (failure.role == Role::symptom && failure.cause != Cause::peer_lost);
-    return telling && log.positions - failure.position <= last_lines;
+    return telling && log.steps == failure.steps && log.positions - failure.position <= last_lines;
   });
 }
 
@@ -185,8 +187,7 @@ std::optional<Failure> find_root(const model::Evidence& evidence, const Failures
     const auto merit = [&](const Failure& failure) {
       const Standing standing = standing_of(failure);
       const bool notice = standing == Standing::notice;
-      const bool relayed = standing == Standing::timeout && !failure.value("relayed").empty();
-      return std::tuple(standing, relayed || (notice && failure.role != Role::symptom),
+      return std::tuple(standing, notice && failure.role != Role::symptom,
                         notice && !(failure.exit && !failure.late),
                         standing == Standing::likely && !failure.strong());
     };
@@ -196,6 +197,13 @@ std::optional<Failure> find_root(const model::Evidence& evidence, const Failures
     root = last_words(evidence, failures);
   }
   if (root == nullptr) return std::nullopt;
+  // A bare status, after which training ran on, was that of some helper in the job's script.
+  const bool bare = root->role >= Role::exit && root->cause == Cause::unknown && evidence.ranks.empty();
+  if (bare && std::ranges::all_of(failures, [&](const Failure& failure) {
+        return evidence.logs.at(failure.log).steps >= failure.steps + 30;
+      })) {
+    return std::nullopt;
+  }
 
   Failure result = *root;
   for (int depth = 0; depth < 4; ++depth) {

@@ -182,7 +182,9 @@ std::vector<std::string> details_of(const Failures& failures, const Failure& roo
   } else if (blame.alike > 1) {
     sequel.push_back(fmt::format("{} processes failed in the same way.", blame.alike));
   }
-  if (!blame.victims.empty() && root.role != Role::stop) {
+  if (!blame.victims.empty() && root.role == Role::symptom && !blame.rank) {
+    sequel.push_back("It affected " + ranks_named(blame.victims) + ".");
+  } else if (!blame.victims.empty() && root.role != Role::stop) {
     sequel.push_back(capitalised(ranks_named(blame.victims)) + " failed or " +
                      (blame.victims.size() == 1 ? "was" : "were") + " stopped because of it.");
   }

@@ -1,45 +1,56 @@
 #include "safelaunch/logs/keywords.hpp"
 
+#include <array>
+#include <cstring>
+
 #include "ascii.hpp"
 
 namespace safelaunch::logs {
-namespace {
 
-/// The last `shortest` bytes, in the top of a word. Setting a bit folds case, and some punctuation with it.
-constexpr uint64_t rolled(uint64_t window, char next) {
-  return window << 8U | uint64_t{static_cast<uint8_t>(next | 0x20)} << (64 - 8 * Keywords::shortest);
+Keywords::Keywords(size_t least_length) { std::memset(&mask_, 0xff, std::min(least_length, sizeof mask_)); }
+
+inline size_t Keywords::slot_of(const char* eight_bytes) const {
+  uint64_t word = 0;
+  std::memcpy(&word, eight_bytes, sizeof word);
+  // Setting one bit of each byte folds case, and some punctuation with it.
+  return ((word | 0x2020202020202020U) & mask_) * 0x9e3779b97f4a7c15U >> 48U;
 }
 
-constexpr size_t slot_of(uint64_t window) { return (window >> 16U) * 0x9e3779b97f4a7c15U >> 48U; }
-
-}  // namespace
-
 void Keywords::add(std::string_view keyword, size_t owner) {
-  uint64_t window = 0;
-  for (const char c : keyword.substr(0, shortest)) window = rolled(window, c);
-  filter_[slot_of(window)] = 1;
   std::string folded(keyword);
   std::ranges::transform(folded, folded.begin(), lower);
-  by_start_[window].push_back({std::move(folded), owner});
+  const size_t slot = slot_of((folded + std::string(sizeof mask_, '\0')).data());
+  filter_[slot] = 1;
+  buckets_[slot >> 6U].push_back({std::move(folded), owner, slot});
 }
 
 template <typename Visit>
 bool Keywords::search(std::string_view text, Visit visit) const {
+  const auto look_closer = [&](size_t slot, size_t offset) {
+    return std::ranges::any_of(buckets_[slot >> 6U], [&](const Entry& entry) {
+      return entry.slot == slot && starts_with_folded(text.substr(offset), entry.keyword) &&
+             visit(Hit{entry.owner, offset, entry.keyword.size()});
+    });
+  };
   const uint8_t* const filter = filter_.data();
-  uint64_t window = 0;
-  for (const char& c : text) {
-    window = rolled(window, c);
-    if (filter[slot_of(window)] == 0) [[likely]] {
+  const char* const bytes = text.data();
+  size_t offset = 0;
+  for (; offset + 11 <= text.size(); offset += 4) {
+    const char* const next = bytes + offset;
+    if ((filter[slot_of(next)] | filter[slot_of(next + 1)] | filter[slot_of(next + 2)] |
+         filter[slot_of(next + 3)]) == 0)
       continue;
+    for (size_t index = 0; index < 4; ++index) {
+      const size_t slot = slot_of(next + index);
+      if (filter[slot] != 0 && look_closer(slot, offset + index)) return true;
     }
-    const auto found = by_start_.find(window);
-    if (found == by_start_.end()) continue;
-    const size_t offset = static_cast<size_t>(&c - text.data()) + 1 - shortest;
-    for (const auto& [keyword, owner] : found->second) {
-      if (starts_with_folded(text.substr(offset), keyword) && visit(Hit{owner, offset, keyword.size()})) {
-        return true;
-      }
-    }
+  }
+  // The last bytes are copied, so that no load reaches past the text.
+  std::array<char, 20> tail{};
+  const size_t left = text.copy(tail.data(), tail.size(), offset);
+  for (size_t index = 0; index < left; ++index) {
+    const size_t slot = slot_of(tail.data() + index);
+    if (filter[slot] != 0 && look_closer(slot, offset + index)) return true;
   }
   return false;
 }

@@ -1,6 +1,7 @@
 #include "safelaunch/logs/line.hpp"
 
 #include "ascii.hpp"
+#include "safelaunch/logs/keywords.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::logs {
@@ -26,24 +27,24 @@ std::string_view number_after_word(std::string_view text, size_t end) {
   return first > end && is_digit(at(text, first)) ? text.substr(first, last - first) : std::string_view();
 }
 
-/// The "12" of tqdm's "| 12/500 [", given the index of the slash.
-std::string_view bar_count(std::string_view text, size_t slash) {
-  size_t first = slash;
-  while (first > 0 && is_digit(text[first - 1])) --first;
-  const bool bar =
-      text.substr(0, first).ends_with("| ") && text.substr(skip(text, slash + 1, is_digit)).starts_with(" [");
-  return bar ? text.substr(first, slash - first) : std::string_view();
+/// The "12" of tqdm's "12/500 [".
+std::string_view bar_count(std::string_view text) {
+  const size_t slash = skip(text, 0, is_digit);
+  const bool counted =
+      at(text, slash) == '/' && text.substr(skip(text, slash + 1, is_digit)).starts_with(" [");
+  return counted ? text.substr(0, slash) : std::string_view();
 }
 
 }  // namespace
 
 std::string without_escapes(std::string_view line) {
   std::string plain;
+  plain.reserve(line.size());
   for (size_t open = line.find('['); open != std::string_view::npos; open = line.find('[')) {
     plain += line.substr(0, open);
     line.remove_prefix(open);
     const size_t end = skip(line, 1, [](char c) { return is_digit(c) || c == ';' || c == '?'; });
-    const size_t escape = trailing_escape(plain);
+    const size_t escape = has("mKJAGHhl", line.substr(end, 1)) ? trailing_escape(plain) : 0;
     const bool bare_colour = at(line, end) == 'm' && end > 1 && at(line, end + 1) != ']';
     if (bare_colour || (escape > 0 && is_letter(at(line, end)))) {
       plain.resize(plain.size() - escape);
@@ -88,7 +89,12 @@ std::optional<std::string_view> find_exception_name(std::string_view text) {
     size_t first = index;
     while (first > 0 && end - first < longest_name && is_name_part(text[first - 1])) --first;
     first = skip(text, first, [](char c) { return c == '.' || is_digit(c); });
-    const std::string_view name = text.substr(first, end - first);
+    std::string_view name = text.substr(first, end - first);
+    // A paste that dropped its newlines glues the name to the last word of the source line.
+    const std::string_view last = last_component(name);
+    if (!is_upper(last[0]) && last[0] != '_' && !has_any(last.substr(0, 4), {"nccl", "cuda", "hip"})) {
+      name = last.substr(skip(last, 0, [](char c) { return !is_upper(c); }));
+    }
     // NCCL's "ncclSystemError:" is part of a message, and "c10::Error::" of a native frame.
     if (name == "Error" || is_lower(last_component(name)[0]) || text.substr(end).starts_with("::")) continue;
     const bool bare = skip_spaces(text, end) == text.size() && first == 0;
@@ -125,18 +131,18 @@ std::vector<std::string_view> progress_marks(std::string_view text) {
     if (!mark.empty()) marks.push_back(mark);
     return !mark.empty();
   };
-  for (size_t index = 0; index < text.size(); ++index) {
-    const char c = lower(text[index]);
-    if (c != '/' && c != 's' && c != 'i' && c != 'l' && c != 'e' && c != 'b') continue;
-    if (c == '/') {
-      bars = add(steps, bar_count(text, index)) || bars;
-    } else if (index == 0 || !is_letter(text[index - 1])) {
-      const std::string_view rest = text.substr(index);
-      for (const std::string_view word : {"step", "iteration", "iter", "batch", "loss", "epoch"}) {
-        if (!starts_with_folded(rest, word)) continue;
-        if (add(c == 'l' || c == 'e' ? losses : steps, number_after_word(rest, word.size()))) break;
-      }
-    }
+  for (size_t bar = text.find("| "); bar != std::string_view::npos; bar = text.find("| ", bar + 1)) {
+    bars = add(steps, bar_count(text.substr(bar + 2))) || bars;
+  }
+  static const Keywords words = [] {
+    Keywords keywords(4);
+    for (const std::string_view word : {"step", "iteration", "iter", "batch"}) keywords.add(word, 0);
+    for (const std::string_view word : {"loss", "epoch"}) keywords.add(word, 1);
+    return keywords;
+  }();
+  for (const auto& hit : words.all_in(text)) {
+    if (hit.offset > 0 && is_letter(text[hit.offset - 1])) continue;
+    add(hit.owner == 0 ? steps : losses, number_after_word(text, hit.offset + hit.length));
   }
   // Other ranks go on loading for a while after one has failed.
   if (bars && has_any(text, {"Loading", "Download", "Fetching", "examples/s", "B/s"})) return {};

@@ -103,6 +103,26 @@ void add_piece(std::vector<Piece>& pieces, Piece piece) {
   pieces.push_back(piece);
 }
 
+bool is_padded_name(std::string_view text) {
+  const size_t end = skip(text, 0, is_word);
+  return text.ends_with("        ") ||
+         (text.substr(0, end).ends_with("Error") && skip_spaces(text, end) == text.size());
+}
+
+/// Whether two bytes can begin what start_of() knows. It spares most bytes the closer look.
+bool may_start(char first, char second) {
+  constexpr auto bit = [](char c) { return uint64_t{1} << (static_cast<uint8_t>(c) % 64U); };
+  static constexpr auto seconds = [&] {
+    std::array<uint64_t, 256> table{};
+    constexpr std::string_view pairs = "[r[d[2[E[W--DuE0E1ERExFiFaLaOrRoTrThW0W1WAexfrhorasrslteuswh";
+    for (size_t index = 0; index < pairs.size(); index += 2)
+      table.at(static_cast<uint8_t>(pairs[index])) |= bit(pairs[index + 1]);
+    table.at('(') = ~uint64_t{0};
+    return table;
+  }();
+  return (seconds[static_cast<uint8_t>(first)] & bit(second)) != 0;
+}
+
 /// Whether `text` can be a logger's prefix, of a kind that we do not know, before a traceback's line.
 bool could_be_prefix(std::string_view text) {
   return text.size() < 120 && !has_any(text, {"Error", " error", "File \"", "Traceback (", "Exception"});
@@ -111,21 +131,17 @@ bool could_be_prefix(std::string_view text) {
 }  // namespace
 
 std::vector<Piece> split_pieces(std::string_view line) {
-  static constexpr auto can_start = [] {
-    std::array<bool, 256> table{};
-    for (const char c : std::string_view("[(-DEFLORTWefhrstuw")) table.at(static_cast<uint8_t>(c)) = true;
-    return table;
-  }();
   std::vector<Piece> pieces;
   size_t begin = 0;
   bool continues = false;
-  for (size_t index = 1; index < line.size(); ++index) {
+  for (size_t index = 1; index + 1 < line.size(); ++index) {
     const char c = line[index];
-    if ((is_lower(c) && is_letter(line[index - 1])) || !can_start[static_cast<uint8_t>(c)]) continue;
+    if (!may_start(c, line[index + 1]) || (is_lower(c) && is_letter(line[index - 1]))) continue;
     const Start start = start_of(line.substr(index));
     if (start == Start::none) continue;
     const std::string_view so_far = line.substr(begin, index - begin);
-    if (c == 'T' && so_far.ends_with("Original ")) continue;
+    // A notebook puts the exception's name, and padding, before the heading.
+    if (c == 'T' && (so_far.ends_with("Original ") || is_padded_name(so_far))) continue;
     if (so_far.size() < 400 && strip_prefixes(so_far).body.empty()) continue;
     if (start == Start::traceback_part && begin == 0 && could_be_prefix(so_far)) continue;
     const size_t cut = before_labels(so_far, so_far.size());

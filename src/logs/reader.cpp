@@ -37,6 +37,12 @@ std::string_view library_in(std::string_view frame) {
   return messenger ? std::string_view() : name;
 }
 
+/// "RelativeError: 0.02".
+bool is_metric(std::string_view name, std::string_view body) {
+  const size_t value = skip_spaces(body, name.size() + 1);
+  return is_digit(at(body, value)) && at(body, skip(body, value, is_digit)) == '.' && name != "KeyError";
+}
+
 const Signature& any_exception() {
   static const Signature signature{.finding = {.signature = "exception",
                                                .role = model::Role::exception,
@@ -135,8 +141,9 @@ void Reader::read_piece(const Prefixed& line, bool joined) {
 
   auto name = find_exception_name(body);
   // Elsewhere in a line a name is only mentioned, unless a traceback is waiting for it.
-  if (name && name->data() != body.data() && (!open || heading || body.starts_with("raise "))) name.reset();
-  if (name && *name == "Exception" && !open && !line.from_excepthook) name.reset();
+  if (name && (heading || (name->data() != body.data() && (!open || body.starts_with("raise ")))))
+    name.reset();
+  if (name && !open && is_metric(*name, body)) name.reset();
   if (!name && open && traceback.just_after_frame()) name = leading_class_name(body);
 
   std::string_view text = body;
@@ -163,6 +170,7 @@ void Reader::read_piece(const Prefixed& line, bool joined) {
   };
   if (name && std::ranges::none_of(matches, explains)) matches.insert(matches.begin(), {&any_exception(), 0});
 
+  joined = joined || name.has_value();
   const bool only_facts = std::ranges::all_of(
       matches, [](const Match& match) { return match.signature->finding.role == model::Role::fact; });
   const uint64_t steps_before = steps_;
@@ -188,6 +196,11 @@ void Reader::record(const Match& match, const Prefixed& line, std::string_view t
 
   if (exception != nullptr && finding.role <= Role::stop) {
     finding.severity = exception->severity();
+    // Libraries print such lines, with no traceback, for errors that they have caught.
+    if (finding.role == Role::exception && finding.severity == Severity::raised &&
+        !exception->had_traceback()) {
+      finding.severity = Severity::printed;
+    }
     finding.chain = exception->chain();
     finding.supporting =
         exception->in_thread() || (finding.supporting && finding.severity < Severity::raised);

@@ -34,6 +34,8 @@ std::string unescaped(std::string_view record) {
   return text;
 }
 
+}  // namespace
+
 /// Cuts one stream into lines, and hands the reader those that can matter.
 class Lines {
  public:
@@ -134,8 +136,6 @@ class Lines {
   Decoder decoder_;
   std::string partial_;
 };
-
-}  // namespace
 
 struct Scanner::State {
   const Signatures& signatures;

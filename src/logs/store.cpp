@@ -22,7 +22,7 @@ size_t identity_of(const model::Finding& finding) {
     for (const auto& [name, value] : finding.values) mix(std::hash<std::string>()(value));
     return hash;
   }
-  constexpr size_t letters_compared = 48;
+  constexpr size_t letters_compared = 32;
   size_t letters = 0;
   for (const char c : finding.quote.text) {
     if (is_letter(c) && letters++ < letters_compared) mix(static_cast<size_t>(c));
@@ -45,8 +45,11 @@ void Store::add(model::Finding finding) {
     if (fact) return;
     const bool graver = finding.severity > last.severity && last.severity < model::Severity::raised;
     if (last.steps == finding.steps && !graver) {
-      ++last.count;
-      return;
+      finding.count = ++last.count;
+      if (first != latest && findings_[first].steps == finding.steps) ++findings_[first].count;
+      // A run of many ranks' tracebacks is long, and where it ends shows whether the job went on.
+      constexpr uint64_t nearby = 100;
+      if (finding.position - last.position < nearby) return;
     }
     if (first != latest) {
       last = std::move(finding);

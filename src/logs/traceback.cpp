@@ -39,7 +39,7 @@ void Traceback::begin(uint64_t position) {
     origin_ = Origin::unknown;
   }
   announced_.reset();
-  linked_ = closed_ = source_due_ = false;
+  linked_ = headed_ = closed_ = source_due_ = false;
   stack_.clear();
   source_.clear();
   active_at_ = position;
@@ -55,6 +55,7 @@ bool Traceback::read_heading(std::string_view text, uint64_t position) {
     if (has(text, "Original Traceback")) linked_ = true;
     // Where ranks print at once without prefixes, one traceback starts inside another.
     if (!open(position) || announced_) begin(position);
+    headed_ = true;
     // Notebooks and rich draw their frames in other ways.
     const bool plain = has(text, "last):");
     if (origin_ == Origin::unknown && plain) origin_ = Origin::heading;

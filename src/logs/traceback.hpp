@@ -31,6 +31,7 @@ class Traceback {
   [[nodiscard]] bool just_after_frame() const { return lines_since_frame_ <= 4; }
   [[nodiscard]] model::Severity severity() const { return severity_; }
   [[nodiscard]] bool in_thread() const { return origin_ == Origin::thread; }
+  [[nodiscard]] bool had_traceback() const { return headed_ || !stack_.empty(); }
   [[nodiscard]] uint64_t chain() const { return chain_; }
   [[nodiscard]] const std::string& exception() const { return exception_; }
   [[nodiscard]] const model::Stack& stack() const { return stack_; }
@@ -47,6 +48,7 @@ class Traceback {
   Origin origin_ = Origin::unknown;
   std::optional<std::pair<Origin, uint64_t>> announced_;
   bool linked_ = false;
+  bool headed_ = false;
   bool closed_ = true;
   bool source_due_ = false;
   uint64_t lines_since_frame_ = 0;

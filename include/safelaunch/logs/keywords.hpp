@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 namespace safelaunch::logs {
@@ -20,7 +19,10 @@ class Keywords {
     size_t length;
   };
 
-  /// `keyword` has at least `shortest` bytes.
+  /// The longer the shortest keyword, up to 8 bytes, the fewer places need a closer look.
+  explicit Keywords(size_t least_length = shortest);
+
+  /// `keyword` has at least that length.
   void add(std::string_view keyword, size_t owner);
   [[nodiscard]] bool any_in(std::string_view text) const;
   /// In the order of their offsets.
@@ -30,13 +32,19 @@ class Keywords {
   template <typename Visit>
   bool search(std::string_view text, Visit visit) const;
 
+  [[nodiscard]] size_t slot_of(const char* eight_bytes) const;
+
   struct Entry {
     std::string keyword;
     size_t owner;
+    size_t slot;
   };
+  /// Keeps the bytes of a word that every keyword has.
+  uint64_t mask_ = 0;
   /// Marks the hashes of the keywords' first bytes.
   std::vector<uint8_t> filter_ = std::vector<uint8_t>(size_t{1} << 16);
-  std::unordered_map<uint64_t, std::vector<Entry>> by_start_;
+  /// By the top of the same hash.
+  std::vector<std::vector<Entry>> buckets_{size_t{1} << 10};
 };
 
 }  // namespace safelaunch::logs

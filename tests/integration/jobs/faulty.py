@@ -28,7 +28,7 @@ def outlive(pids):
     time.sleep(3)
 
 
-def strike(fault, model):
+def strike(fault):
     if fault == "segfault":
         ctypes.string_at(0)
     elif fault == "bad-alloc":
@@ -36,7 +36,8 @@ def strike(fault, model):
     elif fault in ("kill", "survived-oom"):
         os.kill(os.getpid(), signal.SIGKILL)
     elif fault == "disk-full":
-        torch.save(model.state_dict(), "/dev/full")
+        # Some versions of torch do not notice that a small write failed.
+        torch.save(torch.zeros(1 << 20), "/dev/full")
     elif fault == "early-exit":
         sys.exit(0)
     elif fault == "timeout":
@@ -59,7 +60,7 @@ def train(options, rank):
         if step == 2:
             dist.barrier()
             if rank == options.culprit:
-                strike(options.fault, model)
+                strike(options.fault)
         dist.all_reduce(model.weight.grad, group=group if step == 2 else None)
         if rank == 0:
             print(f"step {step}")

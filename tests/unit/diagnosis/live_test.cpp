@@ -123,6 +123,13 @@ TEST_F(LiveRun, WhatOurOwnSignalProvokesIsNoCause) {
   EXPECT_EQ(verdict_of(result()), "segfault.2");
 }
 
+TEST_F(LiveRun, AWrappedRankThatVanishedFirstIsTheOneKilled) {
+  for (auto& rank : evidence.ranks)
+    rank = {.rank = rank.rank, .ended = Seconds(rank.rank == 1 ? 7 : 8), .probe = model::ProbeRecord{}};
+  evidence.ranks.insert(evidence.ranks.begin(), {.exit = model::Exit{.code = 247}, .ended = Seconds(9)});
+  EXPECT_EQ(verdict_of(result()), "killed.1");
+}
+
 TEST_F(LiveRun, ACrashInsideNcclIsHinted) {
   ends(2, {.signal = SIGSEGV}, 9);
   evidence.host->kernel_lines = {"python[102]: segfault at 0 ip 1 sp 2 error 4 in libnccl.so.2[7f00+10]"};

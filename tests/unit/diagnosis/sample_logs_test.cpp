@@ -52,6 +52,23 @@ TEST(SampleLogs, EveryFailureGetsASummaryAndEvidenceOrReason) {
   }
 }
 
+TEST(SampleLogs, MuchOutputAfterACaughtErrorShowsThatItWasSurvived) {
+  std::string text =
+      "Traceback (most recent call last):\n  File \"a.py\", line 1, in warm_up\n    f()\nOSError: locked\n";
+  EXPECT_EQ(verdict_of(diagnose_text(text)), "python-exception.null");
+  for (int line = 0; line < 400; ++line) text += "scoring\n";
+  EXPECT_EQ(verdict_of(diagnose_text(text)), "none.null");
+  EXPECT_EQ(verdict_of(diagnose_text(text + "*** JOB 1 ON a CANCELLED AT 2030 DUE TO TIME LIMIT ***")),
+            "terminated.null");
+}
+
+TEST(SampleLogs, AHelpersStatusBeforeTrainingIsNoFailure) {
+  std::string text = "srun: error: gpu1: task 0: Exited with exit code 1\n";
+  EXPECT_EQ(verdict_of(diagnose_text(text)), "unknown.null");
+  for (int step = 0; step < 40; ++step) text += "step " + std::to_string(step) + "\n";
+  EXPECT_EQ(verdict_of(diagnose_text(text)), "none.null");
+}
+
 TEST(SampleLogs, WithCrlf) { expect_same_verdicts(around_each_line("", "\r\n")); }
 TEST(SampleLogs, WithColour) { expect_same_verdicts(around_each_line("\x1b[1;31m", "\x1b[0m\n")); }
 TEST(SampleLogs, WithColourThatLostItsEscape) { expect_same_verdicts(around_each_line("[36m", "[0m\n")); }
