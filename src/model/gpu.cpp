@@ -32,7 +32,7 @@ std::string job_gpu_label(const GpuEvidence& evidence, size_t place) {
     return fmt::format("physical GPU {}", *physical);
   }
   return label_as(evidence.visible.at(place),
-                  evidence.seen_per_rank ? place % *evidence.seen_per_rank : place);
+                  evidence.seen_per_rank > 0U ? place % *evidence.seen_per_rank : place);
 }
 
 std::string gpu_fault(const Gpu& gpu) {

@@ -9,6 +9,7 @@
 #include "safelaunch/process/workers.hpp"
 #include "safelaunch/supervisor/attempt_setup.hpp"
 #include "safelaunch/supervisor/diagnosis_witnesses.hpp"
+#include "safelaunch/supervisor/job_checks.hpp"
 #include "safelaunch/supervisor/output.hpp"
 #include "safelaunch/supervisor/stragglers.hpp"
 #include "safelaunch/supervisor/witness.hpp"
@@ -62,6 +63,7 @@ class Runner {
 
     AttemptResult result{plan_, evidence(), state_.failed, state_.survivors, context_.pids.empty()};
     output_.close_files();
+    if (result.failed) check_after_failure(job_, plan_, result.evidence);
     if (result.failed || result.evidence.stop_signal) save_evidence(job_, plan_.attempt, result.evidence);
     return result;
   }

@@ -1,6 +1,6 @@
 #include "safelaunch/supervisor/job_checks.hpp"
 
-#include "safelaunch/diagnosis/gpu_findings.hpp"
+#include "safelaunch/diagnosis/diagnose.hpp"
 #include "safelaunch/doctor/examine.hpp"
 #include "safelaunch/host/readings.hpp"
 
@@ -16,10 +16,15 @@ doctor::Subject subject_of(const plan::Options& options, const plan::Site& site,
   return subject;
 }
 
-void check_after_failure(const doctor::Subject& subject, model::Evidence& evidence,
-                         model::Diagnosis& diagnosis) {
-  evidence.checks = doctor::checks_after_failure(subject, diagnosis, evidence);
-  diagnosis::add_check_findings(evidence.checks, diagnosis);
+void check_after_failure(JobContext& job, const model::Plan& plan, model::Evidence& evidence) {
+  try {
+    if (const auto diagnosis = diagnosis::diagnose(evidence)) {
+      evidence.checks =
+          doctor::checks_after_failure(subject_of(job.options, job.site, plan), *diagnosis, evidence);
+    }
+  } catch (const std::exception& error) {
+    job.console.warn_once("internal", std::string("could not check the machine (") + error.what() + ")");
+  }
 }
 
 }  // namespace safelaunch::supervisor

@@ -1,6 +1,7 @@
 """Choosing and watching GPUs, through the real dlopen of a fake NVML library. No real GPU is involved."""
 
 import ctypes
+import json
 import os
 import sys
 
@@ -209,3 +210,95 @@ def test_preflight_warns_and_examines_only_the_jobs_gpus(box):
     )
     assert len(shown(result)) == 1
     assert "NCCL_DEBUGG looks misspelt" in result.stderr and "bus" not in result.stderr
+
+
+def test_a_neighbours_memory_changes_the_advice(box):
+    result = launch(
+        box,
+        machines.rtx4090_two_occupied(),
+        "--nproc",
+        2,
+        "--gpus",
+        "1,2",
+        WORKER,
+        "--fail-on",
+        2,
+        "--error",
+        "oom",
+    )
+    diagnosis = box.report()["diagnosis"]
+    assert (diagnosis["cause"], diagnosis["rank"]) == ("gpu-oom", 1)
+    assert "held 20 GiB of the 24 GiB on cuda:1 (physical GPU 2)" in " ".join(diagnosis["details"])
+    assert "--gpus free:2" in diagnosis["advice"][0]
+    assert f"pid {os.getpid()}" in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "text"),
+    [
+        (["--xid", 31], "cuda-illegal-access", "not from faulty hardware"),
+        (["--xid", 48], "gpu-hardware", "cuda:1 (physical GPU 2) reported Xid 48"),
+        (["--lose-gpu"], "gpu-hardware", "cuda:1 (physical GPU 2) has fallen off the bus"),
+    ],
+)
+def test_an_applications_fault_is_told_from_the_hardwares(box, fault, cause, text):
+    result = launch(
+        box,
+        machines.h20_nvlink(),
+        "--nproc",
+        2,
+        WORKER,
+        "--fail-on",
+        2,
+        *fault,
+        CUDA_VISIBLE_DEVICES="1,2,5,6",
+    )
+    diagnosis = box.report()["diagnosis"]
+    assert (diagnosis["cause"], diagnosis["rank"], diagnosis["victims"]) == (cause, 1, [0])
+    assert text in " ".join(result.stderr.split())
+
+
+def test_checks_that_bear_on_the_cause_follow_a_failure(box):
+    message = "NCCL error in: x.cpp:1, internal error, NCCL version 2.21.5\nncclInternalError: It failed."
+    script = box.write("fail.py", f"raise RuntimeError({message!r})")
+    # Each check has a tenth of a second, which a loaded machine may miss.
+    for attempt in range(20):
+        result = box.run("--run-dir", f"run{attempt}", script, env={"NCCL_SOCKET_IFNAME": "nosuch"})
+        report = box.report(f"run{attempt}")
+        checks = {check["id"]: check for check in report["attempts"][0]["checks"]}
+        if checks["network-interface"]["status"] != "skip":
+            break
+    assert report["diagnosis"]["cause"] == "nccl-error"
+    assert checks["network-interface"]["status"] == "fail" and "hostname" not in checks
+    assert "NCCL_SOCKET_IFNAME=nosuch matches no interface" in " ".join(result.stderr.split())
+
+
+def test_a_saved_run_gives_the_same_gpu_verdict(box):
+    launch(
+        box,
+        machines.h20_nvlink(),
+        "--nproc",
+        2,
+        "--gpus",
+        "4,6",
+        "--pin",
+        "rank",
+        WORKER,
+        "--fail-on",
+        6,
+        "--xid",
+        79,
+    )
+    diagnosis = box.report()["diagnosis"]
+    assert "cuda:0 (physical GPU 6) reported Xid 79" in diagnosis["summary"]
+    assert json.loads(box.run("diagnose", "--json", box.run_dir()).stdout)["diagnosis"] == diagnosis
+
+
+def test_a_wrapped_commands_gpu_is_found_by_its_processes(box):
+    variables = "CUDA_VISIBLE_DEVICES=2 RANK=0 LOCAL_RANK=0 WORLD_SIZE=1"
+    script = f"{variables} python {WORKER} --fail-on 2 --error oom; exit"
+    launch(box, machines.rtx4090_two_occupied(), "--", "sh", "-c", script)
+    (about_neighbours,) = (
+        line for line in box.report()["diagnosis"]["details"] if "outside this job" in line
+    )
+    assert "on physical GPU 2" in about_neighbours

@@ -3,7 +3,6 @@
 import argparse
 import os
 import signal
-import sys
 
 import machines
 
@@ -18,7 +17,7 @@ parser.add_argument("--readings", type=int, default=2, help="how many of the lau
 parser.add_argument("--fail-on", type=int, help="the physical GPU on which a worker fails")
 parser.add_argument("--error", choices=MESSAGES, default="illegal")
 parser.add_argument("--xid", type=int)
-parser.add_argument("--then", help="what every call about the GPU does afterwards")
+parser.add_argument("--lose-gpu", action="store_true")
 parser.add_argument("--leak", action="store_true", help="the memory outlives the worker")
 arguments = parser.parse_args()
 path = os.environ["FAKE_GPU_MACHINE"]
@@ -38,13 +37,10 @@ if physical == arguments.fail_on and first_attempt:
     with machines.changing(path) as machine, open(f"{path}.failed", "w"):
         if arguments.xid:
             machine.setdefault("xids", []).append({"gpu": physical, "code": arguments.xid})
-        if arguments.then:
-            machine["gpus"][physical]["calls"] = {
-                "*": machines.GPU_IS_LOST if arguments.then == "lost" else arguments.then
-            }
+        if arguments.lose_gpu:
+            machine["gpus"][physical]["calls"] = {"*": machines.GPU_IS_LOST}
     # On a loaded machine the launcher's last reading may come too late, so let it make one first.
-    machines.await_readings(path, 1 if arguments.then in ("hang", "freeze") else 2)
+    machines.await_readings(path)
     raise RuntimeError(MESSAGES[arguments.error])
-if first_attempt and arguments.fail_on is not None and str(arguments.fail_on) in visible:
+if first_attempt and arguments.fail_on is not None:
     signal.pause()
-sys.exit(0)
