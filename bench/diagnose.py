@@ -35,7 +35,7 @@ def shapes(folder: Path | None) -> dict[str, bytes]:
 
 
 def measure(binary: Path, log: str) -> tuple[float, float]:
-    """CPU seconds, and the peak of resident memory in MB."""
+    """CPU seconds, and the peak of resident memory in MB, which Linux puts at no less than this script's."""
     with subprocess.Popen([binary, "diagnose", log], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
