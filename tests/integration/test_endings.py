@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -60,7 +61,7 @@ def test_a_wrapped_status_passes_through(box, ending, status):
 
 
 def test_the_report_is_there_while_the_job_runs(box):
-    job = box.start("--run-dir", "run", "--", "sh", "-c", "echo up > up; read line", stdin=-1)
+    job = box.start("--run-dir", "run", "--", "sh", "-c", "echo up > up; read line", stdin=subprocess.PIPE)
     box.read_when_written("up")
     assert box.report("run")["outcome"] == "running"
     assert box.finish(job, "go\n").returncode == 0
@@ -97,7 +98,9 @@ def test_a_reused_run_dir_keeps_the_earlier_run(box):
 
 
 def test_two_jobs_in_one_run_dir_do_not_overwrite_each_other(box):
-    first = box.start("--run-dir", "run", "--", "sh", "-c", "echo up | tee up; read line", stdin=-1)
+    first = box.start(
+        "--run-dir", "run", "--", "sh", "-c", "echo up | tee up; read line", stdin=subprocess.PIPE
+    )
     box.read_when_written("up")
     second = box.run("--run-dir", "run", "--", "echo", "second")
     assert second.returncode == 0 and "another job has it" in second.stderr

@@ -159,11 +159,15 @@ def test_without_the_probe_a_stopped_rank_is_still_named(box):
 
 def test_py_spy_gives_the_line_where_the_probe_is_off(box):
     box.write("idle.py", "import time\ndef rest():\n    time.sleep(1000)\nrest()\n")
-    with subprocess.Popen([sys.executable, "-c", "print(); input()"], stdin=-1, stdout=-1) as target:
+    with subprocess.Popen(
+        [sys.executable, "-c", "print(); input()"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as target:
         target.stdout.readline()
         py_spy = shutil.which("py-spy", path=str(Path(sys.executable).parent))
         allowed = (
-            py_spy and subprocess.run([py_spy, "dump", "-p", str(target.pid)], stdout=-1).returncode == 0
+            py_spy
+            and subprocess.run([py_spy, "dump", "-p", str(target.pid)], stdout=subprocess.PIPE).returncode
+            == 0
         )
         target.kill()
     if not allowed:
@@ -206,7 +210,14 @@ def test_nccls_timeout_report_is_acted_on_without_waiting_for_its_abort(box):
 
 def test_a_job_that_merely_prints_that_report_goes_on(box):
     job = box.start(
-        "--hang-warning", 4, "--", "sh", "-c", 'echo "$0" >&2; read line', WATCHDOG_LINE, stdin=-1
+        "--hang-warning",
+        4,
+        "--",
+        "sh",
+        "-c",
+        'echo "$0" >&2; read line',
+        WATCHDOG_LINE,
+        stdin=subprocess.PIPE,
     )
     wait_for(lambda: "The job goes on" in job.stderr.readline())
     assert box.finish(job, "\n").returncode == 0
@@ -214,7 +225,7 @@ def test_a_job_that_merely_prints_that_report_goes_on(box):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to ask as another user")
 def test_only_the_owner_can_ask_for_the_status(box):
-    job = box.start("--run-dir", "run", "--", "sh", "-c", "echo up; read line", stdin=-1)
+    job = box.start("--run-dir", "run", "--", "sh", "-c", "echo up; read line", stdin=subprocess.PIPE)
     job.stdout.readline()
     wait_for((box.path / "run/status.sock").exists)
     box.path.chmod(0o755)

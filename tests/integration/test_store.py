@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import subprocess
 import sys
 
 import pytest
@@ -129,7 +130,9 @@ def test_an_expired_timer_sends_its_signal(box):
 
 
 def start_idle_job(box, *flags):
-    job = box.start("--nproc", 1, *flags, "--", "sh", "-c", "echo $MASTER_PORT; read line", stdin=-1)
+    job = box.start(
+        "--nproc", 1, *flags, "--", "sh", "-c", "echo $MASTER_PORT; read line", stdin=subprocess.PIPE
+    )
     return job, int(job.stdout.readline())
 
 

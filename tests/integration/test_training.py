@@ -35,3 +35,13 @@ def test_frameworks(box, framework):
         assert result.returncode == 0, result.stderr
     weights = {(box.path / f"{name}{rank}").read_text() for name in LAUNCHERS for rank in range(2)}
     assert len(weights) == 1
+
+
+@pytest.mark.extended
+def test_the_example_on_eight_ranks(box):
+    example = ["--nproc", 8, "--", "python", ROOT / "examples/train.py"]
+    healthy = box.run("--run-dir", "healthy", *example, env=ON_CPU)
+    assert healthy.returncode == 0 and "step 50" in healthy.stdout and "safelaunch" not in healthy.stderr
+    crashed = box.run("--run-dir", "crashed", *example, "--fault", "segfault", "--fault-rank", 5, env=ON_CPU)
+    verdict = crashed.stderr[crashed.stderr.rindex("\nsafelaunch: ") :]
+    assert crashed.returncode == 1 and "rank 5" in verdict and "SIGSEGV" in verdict
