@@ -180,6 +180,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
   } else if (kind == "rendezvous") {
     peer_.can_answer = true;
     peer_.group_rank = field<int>(event, "rank");
+    peer_.aborts_on_timeout = event.at("aborts_on_timeout");
     record.entered_rendezvous = time;
     record.joined_group = record.left_group = std::nullopt;
   } else if (kind == "joined") {

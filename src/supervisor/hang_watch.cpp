@@ -179,11 +179,12 @@ class HangWatch : public Witness {
     locator_.dig([this] { attempt_.abort(); });
   }
 
-  /// Each waiting rank of this slot, with its counts.
+  /// Each waiting rank of this slot that NCCL's watchdog is going to end, with its counts.
   std::map<int, std::vector<model::GroupCount>> waiters_of(size_t slot) const {
     std::map<int, std::vector<model::GroupCount>> waiters;
     for (const auto& rank : live_ranks(attempt_, process::descendants_of(::getpid()))) {
-      if (const auto position = rank.position(); rank.slot == slot && watchdog::wait_of(position))
+      if (rank.slot != slot || rank.peer == nullptr || !rank.peer->aborts_on_timeout) continue;
+      if (const auto position = rank.position(); watchdog::wait_of(position))
         waiters[rank.pid] = position.groups;
     }
     return waiters;
@@ -193,12 +194,12 @@ class HangWatch : public Witness {
   /// its wait.
   void confirm_timeout(size_t slot, const std::string& line) {
     timeout_seen_ = attempt_.elapsed();
-    const auto handling = model::lookup(attempt_.job.site.inherited, "TORCH_NCCL_ASYNC_ERROR_HANDLING");
-    const bool survivable = handling == "0" || handling == "2";
+
     look([=, this] {
       locator_.note_positions();
       const auto before = waiters_of(slot);
-      if (survivable || before.empty()) return;
+      // A launcher inside may mean to restart its ranks.
+      if (options_.wrap || before.empty()) return;
       looking_ = true;
       ticker_.start(Seconds(1.5), [=, this] {
         tick_later();

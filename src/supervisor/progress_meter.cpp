@@ -47,14 +47,13 @@ std::set<int> ProgressMeter::waiting_processes(const std::vector<LiveRank>& rank
   for (size_t i = 0; i < ranks.size(); ++i) {
     const auto& position = participants[i].position;
     const auto wait = waits.find(participants[i].rank);
-    stacks[ranks[i].pid] = position.stack;
+    auto& functions = stacks[ranks[i].pid] = position.stack;
+    if (!functions.empty()) functions.back().line = 0;
     if (wait == waits.end()) continue;
-    // A receive may be posted long before it is needed, and counts alone prove nothing: a rank that runs on
-    // is at work.
-    const bool certain = !wait->second.operation.empty() && !wait->second.point_to_point;
+    // An operation may be started long before it is needed, so a rank that runs on through its code is at
+    // work.
     const bool only_counted = wait->second.operation.empty() && !position.uses_nccl;
-    if (certain || (!only_counted && last_stacks_[ranks[i].pid] == position.stack))
-      waiting.insert(ranks[i].pid);
+    if (!only_counted && last_stacks_[ranks[i].pid] == functions) waiting.insert(ranks[i].pid);
   }
   last_stacks_ = std::move(stacks);
   return waiting;

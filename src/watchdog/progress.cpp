@@ -32,7 +32,8 @@ bool Progress::observe(const Sample& sample) {
 
   if (job_moved) {
     quiet_for_ = {};
-    for (auto& entry : tracks_) entry.second.cpu = entry.second.read = entry.second.written = 0;
+    for (auto& entry : tracks_)
+      entry.second.cpu = entry.second.spun = entry.second.read = entry.second.written = 0;
   }
   return job_moved;
 }
@@ -49,7 +50,8 @@ bool Progress::moved(Track& track, const Activity& now, const Sample& sample, ut
     working |=
         total >= std::max(quiet_for_.count(), 1.0) || seconds_worth >= burst * std::max(step.count(), 0.25);
   };
-  weigh(track.cpu, now.waiting ? 0 : std::max(0.0, now.cpu_seconds - before.cpu_seconds) / working_cpu_share);
+  track.spun += std::max(0.0, now.cpu_seconds - before.cpu_seconds) / working_cpu_share;
+  if (!now.waiting) weigh(track.cpu, std::exchange(track.spun, 0));
   weigh(track.read, growth(before.bytes_read, now.bytes_read) / working_read_rate);
   // Output has been judged by what it says.
   weigh(track.written,

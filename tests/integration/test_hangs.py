@@ -208,6 +208,27 @@ def test_nccls_timeout_report_is_acted_on_without_waiting_for_its_abort(box):
     assert result.stdout.count("2000 0\n") == 2
 
 
+@pytest.mark.torch
+def test_a_job_that_has_chosen_to_outlive_nccls_timeout_goes_on(box):
+    box.write(
+        "train.py",
+        f"""
+        import os, sys, time, torch, torch.distributed as dist
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+        dist.init_process_group("gloo")
+        if dist.get_rank() == 1:
+            input()
+        else:
+            print({WATCHDOG_LINE!r}, file=sys.stderr)
+        dist.barrier()
+        dist.destroy_process_group()
+        """,
+    )
+    job = box.start("--nproc", 2, "--hang-warning", 5, "train.py", stdin=subprocess.PIPE)
+    assert any("The job goes on" in line for line in job.stderr)
+    assert box.finish(job, "\n").returncode == 0
+
+
 def test_a_job_that_merely_prints_that_report_goes_on(box):
     job = box.start(
         "--hang-warning",

@@ -32,6 +32,8 @@ struct Peer {
   std::optional<int> world_size;
   /// It has imported torch or joined a group, so it has a thread that replies.
   bool can_answer = false;
+  /// By its own environment, NCCL's watchdog ends it at a timeout.
+  bool aborts_on_timeout = false;
   std::optional<util::Seconds> ended;
 
   model::ProbeRecord record;

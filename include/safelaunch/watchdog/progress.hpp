@@ -62,6 +62,8 @@ class Progress {
     double cpu = 0;
     double read = 0;
     double written = 0;
+    /// The CPU time that was put down to waiting, which counts after all if that proves wrong.
+    double spun = 0;
     std::optional<util::Seconds> moved_at;
   };
 

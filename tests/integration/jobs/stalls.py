@@ -116,7 +116,9 @@ def train(rank):
     if WAY == "slow-start" and rank == CULPRIT:
         compute()
     size = int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", rank=rank, world_size=size, timeout=datetime.timedelta(hours=1))
+    # With a backend for each device, torch counts collectives elsewhere.
+    backend = "cpu:gloo" if WAY == "silent" else "gloo"
+    dist.init_process_group(backend, rank=rank, world_size=size, timeout=datetime.timedelta(hours=1))
     SIDE_GROUP = dist.new_group(timeout=datetime.timedelta(hours=1))
     if WAY == "pipeline":
         pipeline(rank)

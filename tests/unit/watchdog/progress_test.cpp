@@ -26,6 +26,12 @@ TEST(Progress, WorkCountsAndSpinningDoesNot) {
       300);
 }
 
+TEST(Progress, WorkThatWasTakenForSpinningCountsOnceThatIsCorrected) {
+  EXPECT_EQ(
+      quiet_after([](double t) { return Activity{.cpu_seconds = std::min(t, 290.0), .waiting = t < 300}; }),
+      0);
+}
+
 TEST(Progress, ASlowDownloadCountsEvenWhileWaiting) {
   EXPECT_EQ(quiet_after([](double t) {
               return Activity{.bytes_written = static_cast<uint64_t>(t * 5000), .waiting = true};

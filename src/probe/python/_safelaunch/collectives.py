@@ -8,13 +8,15 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Any
+    from typing import Any, Iterable
+
+    Entry = dict[str, Any]
 
 _C10D = "torch.distributed.distributed_c10d"
 _MOST_PENDING = 8
 
-# The state of the job, which decides how closely we may look.
-HEALTHY, STALLED, FAILED = range(3)
+# How closely we may look: at the counts alone, at what is safe in a healthy job, or at everything.
+COUNTS, HEALTHY, STALLED, FAILED = range(4)
 
 # Held while we are inside torch. A thread that is caught there by the interpreter's exit aborts the process.
 _lock = _thread.RLock()
@@ -40,23 +42,70 @@ def forget_parent() -> None:
 
 
 def _count(group: Any) -> int | None:
+    # A group with a backend for each device, as when the script names none, may count only in those.
+    try:
+        backends = {backend.name(): backend for backend in map(group._get_backend, group._device_types)}
+        return sum(backend._get_sequence_number_for_group() for backend in backends.values() or [group])
+    except Exception:
+        pass
     try:
         return int(group._get_sequence_number_for_group())
     except Exception:
         return None
 
 
-def _flight_records(backend: str, entries: bool, only_active: bool = True) -> dict[str, Any]:
-    dump = getattr(sys.modules["torch._C._distributed_c10d"], f"_dump_{backend}_trace_json", None)
+def _flight_records(recorder: str, *arguments: object) -> dict[str, Any]:
+    """The arguments: whether to list entries, whether only active ones, and since 2.16 whose."""
     try:
+        dump = getattr(sys.modules["torch._C._distributed_c10d"], f"_dump_{recorder}_trace_json")
         # torch has imported json by now.
-        return dict(sys.modules["json"].loads(dump(entries, only_active))) if dump else {}
+        return dict(sys.modules["json"].loads(dump(*arguments)))
     except Exception:
         return {}
 
 
-def _operations(entries: list[dict[str, Any]]) -> list[dict[str, object]]:
+def unfinished(entries: list[Entry]) -> list[Entry]:
+    """Operations issued as a batch are never retired themselves: the "coalesced" entry after them is."""
+    done_up_to = {
+        entry["process_group"][0]: index
+        for index, entry in enumerate(entries)
+        if entry["profiling_name"].endswith("coalesced") and entry.get("retired")
+    }
     return [
+        entry
+        for index, entry in enumerate(entries)
+        if entry["state"] != "completed"
+        and not entry.get("retired")
+        and index > done_up_to.get(entry["process_group"][0], -1)
+    ]
+
+
+def _nccl_pending(closeness: int) -> tuple[list[Entry], bool | None]:
+    for name in ("nccl2", "nccl", "nccl-lazy"):
+        # The newer backend's recorder holds no CUDA events.
+        records = _flight_records("fr", True, True, name)
+        if records.get("pg_status"):
+            entries = unfinished(records.get("entries", []))
+            return entries, bool(entries)
+    # Listing the older one's entries queries CUDA events, which would break a graph under capture.
+    records = _flight_records("nccl", closeness >= STALLED, False)
+    if not records.get("pg_status"):
+        return [], None
+    if records.get("entries"):
+        entries = unfinished(records["entries"])
+        return entries, bool(entries)
+    # Only a hint: operations that complete out of order leave this behind too.
+    statuses = records["pg_status"].values()
+    return [], any(int(s["last_completed_collective"]) < int(s["last_enqueued_collective"]) for s in statuses)
+
+
+def _pending(backends: str, closeness: int) -> dict[str, object]:
+    """The operations that have not completed, oldest first, and whether NCCL has any."""
+    gloo = _flight_records("fr", True, closeness != FAILED).get("entries", []) if "gloo" in backends else []
+    nccl, device_pending = _nccl_pending(closeness) if "nccl" in backends else ([], None)
+    # gloo retires the operation that failed.
+    entries = unfinished(gloo) + nccl or (gloo[-1:] if closeness == FAILED else [])
+    pending = [
         {
             "group": entry["process_group"][0],
             "operation": entry["profiling_name"].split(":")[-1],
@@ -66,61 +115,44 @@ def _operations(entries: list[dict[str, Any]]) -> list[dict[str, object]]:
         }
         for entry in entries[:_MOST_PENDING]
     ]
+    return {"pending": pending, "device_pending": device_pending}
 
 
-def _pending(backends: str, job: int) -> dict[str, object]:
-    """The operations that have not completed, oldest first, and whether NCCL has any."""
-    gloo = _flight_records("fr", True, job != FAILED).get("entries", []) if "gloo" in backends else []
-    # Listing NCCL's entries queries CUDA events, which would break a CUDA graph that is being captured.
-    nccl = _flight_records("nccl", job != HEALTHY) if "nccl" in backends else {}
-    entries = [
-        e for e in gloo + nccl.get("entries", []) if e["state"] != "completed" and not e.get("retired")
-    ]
-    behind = any(
-        int(status["last_completed_collective"]) < int(status["last_enqueued_collective"])
-        for status in nccl.get("pg_status", {}).values()
-    )
-    # gloo retires the operation that failed.
-    pending = _operations(entries or (gloo[-1:] if job == FAILED else []))
-    return {"pending": pending, "device_pending": behind if nccl.get("pg_status") else None}
+def call_in_progress(frames: Iterable[FrameType]) -> dict[str, object]:
+    """The group and the peer that the script named in its torch.distributed call, outermost frame first.
 
-
-def _call_in_progress(c10d: Any, frames: list[FrameType]) -> dict[str, object]:
-    """The group and the peer that the script named in the torch.distributed call that it is in."""
-    frame = next((frame for frame in frames if frame.f_globals is vars(c10d)), None)
-    if frame is None:
+    Reading a frame's variables keeps them alive until it returns, so this is not for a healthy job.
+    """
+    try:
+        c10d: Any = sys.modules[_C10D]
+        frame = next(frame for frame in frames if frame.f_globals is vars(c10d))
+        arguments = frame.f_locals
+        name = c10d._world.pg_names.get(arguments.get("group") or c10d._world.default_pg)
+        peer = arguments.get({"send": "dst", "recv": "src"}.get(frame.f_code.co_name, ""))
+    except Exception:
         return {}
-    arguments = frame.f_locals
-    group = arguments.get("group") or c10d._world.default_pg
-    peer = arguments.get({"send": "dst", "recv": "src"}.get(frame.f_code.co_name, ""))
-    return {
-        "call_group": c10d._world.pg_names.get(group),
-        "call_peer": peer if isinstance(peer, int) else None,
-    }
+    return {"call_group": name, "call_peer": peer if isinstance(peer, int) else None}
 
 
-def _observe(c10d: Any, frames: list[FrameType], job: int) -> dict[str, object]:
+def _observe(world: Any, closeness: int) -> dict[str, object]:
     global _last_counts
-    world = c10d._world
     groups = [
         {"name": name, "members": list(world.pg_group_ranks[group]), "entered": _count(group)}
         for group, name in list(world.pg_names.items())
     ]
     counts: list[object] = [group["entered"] for group in groups]
     moving, _last_counts = counts != _last_counts, counts
-    if moving and job == HEALTHY:
+    if closeness == COUNTS or (moving and closeness == HEALTHY):
         return {"groups": groups}
     backends = " ".join(map(str, list(world.pg_backend_config.values())))
-    seen = {"groups": groups, **_pending(backends, job)}
-    # Reading a frame's variables keeps them alive until it returns, so that too waits for trouble.
-    return {**seen, **_call_in_progress(c10d, frames)} if job != HEALTHY else seen
+    return {"groups": groups, **_pending(backends, closeness)}
 
 
-def observe(frames: list[FrameType], job: int) -> dict[str, object]:
+def observe(closeness: int) -> dict[str, object]:
     if not _lock.acquire(timeout=1):
         return {}
     try:
-        return _observe(sys.modules[_C10D], frames, job) if _observing else {}
+        return _observe(sys.modules[_C10D]._world, closeness) if _observing else {}
     except Exception:
         return {}
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import gc
 import os
 import sys
 
@@ -11,12 +12,13 @@ from . import channel
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Iterable, Iterator
+    from typing import Any, Callable, Iterable
 
 _MOST_FRAMES = 200
 _OWN_FOLDER = os.path.dirname(__file__)
 
 main_thread = _thread.get_ident()
+_spawn_reported = False
 
 
 def _number(variable: str) -> int | None:
@@ -25,8 +27,8 @@ def _number(variable: str) -> int | None:
 
 
 def introduce(forked: bool = False) -> None:
-    global main_thread
-    main_thread = _thread.get_ident()
+    global main_thread, _spawn_reported
+    main_thread, _spawn_reported = _thread.get_ident(), False
     try:
         with open("/proc/self/cmdline", "rb") as file:
             command = file.read(4096).decode("utf-8", "replace").split("\0")[:6]
@@ -51,15 +53,26 @@ def from_environment() -> dict[str, object]:
     }
 
 
-def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
-    """Innermost first."""
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+def of_main_thread(by_thread: Callable[[], dict[int, Any]]) -> Any:
+    """Calls sys._current_frames or its like. Before 3.12, a garbage collection in there can deadlock."""
+    if sys.version_info >= (3, 12) or not gc.isenabled():
+        return by_thread().get(main_thread)
+    # map() runs the three with no bytecode between them, so the script never finds the collector off.
+    call: Any = type(len).__call__
+    try:
+        return tuple(map(call, (gc.disable, by_thread, gc.enable)))[1].get(main_thread)
+    except BaseException:
+        gc.enable()
+        raise
 
 
 def main_frames() -> list[FrameType]:
-    return list(frames_from(sys._current_frames().get(main_thread)))
+    """Outermost first."""
+    frames, frame = [], of_main_thread(sys._current_frames)
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
 
 
 def describe(places: Iterable[tuple[FrameType, int]]) -> list[tuple[str, int, str]]:
@@ -68,12 +81,20 @@ def describe(places: Iterable[tuple[FrameType, int]]) -> list[tuple[str, int, st
     return [place for place in described if not place[0].startswith(_OWN_FOLDER)][-_MOST_FRAMES:]
 
 
-def report_spawn_index() -> None:
-    """torch.multiprocessing.spawn tells a process its index only as an argument."""
-    for frame in main_frames():
+def _spawn_index() -> object:
+    for frame in reversed(main_frames()):
         code = frame.f_code
         if code.co_name == "_wrap" and code.co_filename.endswith("torch/multiprocessing/spawn.py"):
-            channel.send("spawned", index=frame.f_locals.get("i"))
-        if code.co_name in ("_wrap", "_bootstrap"):
+            return frame.f_locals.get("i")
+        if code.co_name == "_bootstrap":
             # Frames further out are those of the process that this one was forked from.
-            return
+            break
+    return None
+
+
+def report_spawn_index() -> None:
+    """torch.multiprocessing.spawn tells a process its index only as an argument."""
+    global _spawn_reported
+    if not _spawn_reported and (index := _spawn_index()) is not None:
+        _spawn_reported = True
+        channel.send("spawned", index=index)

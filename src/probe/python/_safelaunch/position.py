@@ -24,22 +24,30 @@ _answering = False
 
 def report_failed_wait(places: list[tuple[FrameType, int]], timeout: bool) -> None:
     """`places` are the frames of the exception that ended the wait, with their line numbers."""
-    seen = collectives.observe([frame for frame, _ in places], collectives.FAILED)
-    channel.send("wait failed", timeout=timeout, stack=identity.describe(places), **seen)
+    call = collectives.call_in_progress(frame for frame, _ in places)
+    seen = collectives.observe(collectives.FAILED)
+    channel.send("wait failed", timeout=timeout, stack=identity.describe(places), **call, **seen)
 
 
 def _is_handling_exception() -> bool:
-    # Since 3.10; a triple before 3.12.
-    current = getattr(sys, "_current_exceptions", dict)().get(identity.main_thread)
+    if not hasattr(sys, "_current_exceptions"):
+        return False
+    current = identity.of_main_thread(sys._current_exceptions)
+    # A triple before 3.12.
     return (current[1] if isinstance(current, tuple) else current) is not None
 
 
 def _answer(thorough: bool) -> None:
     identity.report_spawn_index()
-    frames = identity.main_frames()[::-1]
-    stack = identity.describe((frame, frame.f_lineno) for frame in frames)
-    seen = collectives.observe(frames, collectives.STALLED if thorough else collectives.HEALTHY)
-    channel.send("position", stack=stack, handling=thorough and _is_handling_exception(), **seen)
+    # A frame that we hold keeps its tensors, so none is held across a call that lets the script run.
+    stack = identity.describe((frame, frame.f_lineno) for frame in identity.main_frames())
+    seen: dict[str, object] = {}
+    if thorough:
+        seen = {"handling": _is_handling_exception(), **collectives.call_in_progress(identity.main_frames())}
+    # The flight recorder's list of groups has no lock against a new one.
+    forming = any(function in ("_new_process_group_helper", "split_group") for _, _, function in stack)
+    closeness = collectives.COUNTS if forming else collectives.STALLED if thorough else collectives.HEALTHY
+    channel.send("position", stack=stack, **seen, **collectives.observe(closeness))
 
 
 def _serve(poller: Any) -> None:

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 _TIMEOUT = "SAFELAUNCH_COLLECTIVE_TIMEOUT"
 
 
+def abort_the_process() -> bool:
+    """Whether NCCL's watchdog ends the process at a timeout. Scripts switch that off for CUDA graphs."""
+    older = os.environ.get("NCCL_ASYNC_ERROR_HANDLING", "3")
+    return os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", older) in ("1", "3")
+
+
 def set_nccl_variables(release: tuple[int, ...]) -> None:
     """Each under the name that this torch knows, since an older name costs a warning."""
 
@@ -24,12 +30,14 @@ def set_nccl_variables(release: tuple[int, ...]) -> None:
     if release < (2, 2):
         default(os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"), "NCCL_ASYNC_ERROR_HANDLING")
         return
-    # After a timeout the watchdog sleeps four times this long before it aborts.
-    default("2000", "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "TORCH_FR_WAIT_TIMEOUT_DUMP_MILSEC")
+    asked = "SAFELAUNCH_PROBE_RECORD" in os.environ
+    # After a timeout the watchdog sleeps four times this long before it aborts. 2.16 has another backend.
+    if asked or release < (2, 16):
+        default("2000", "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "TORCH_FR_WAIT_TIMEOUT_DUMP_MILSEC")
     prefix = os.environ.get("SAFELAUNCH_PROBE_TRACE_PREFIX", "")
     default(prefix, "TORCH_NCCL_DEBUG_INFO_TEMP_FILE", "TORCH_FR_DUMP_TEMP_FILE", (2, 8))
     # Recording costs a little on each collective, so where torch has it off it stays off unless asked for.
-    if os.environ.get(_TIMEOUT):
+    if asked:
         default("2000", "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE", (2, 8))
         default("1", "TORCH_NCCL_DUMP_ON_TIMEOUT", "TORCH_FR_DUMP_ON_TIMEOUT")
 

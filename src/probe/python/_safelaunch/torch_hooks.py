@@ -50,7 +50,7 @@ def _before_joining(call: hooks.Call) -> None:
         if isinstance(call.get(name), int) and call.get(name) >= 0:
             known[name] = call.get(name)
     identity.report_spawn_index()
-    channel.send("rendezvous", **known)
+    channel.send("rendezvous", aborts_on_timeout=timeouts.abort_the_process(), **known)
     # A forked rank has not imported torch itself.
     position.start_answering()
     hooks.quietly(timeouts.set_nccl_variables, _release())
