@@ -6,6 +6,7 @@
 #include "failure.hpp"
 #include "safelaunch/diagnosis/gpu_findings.hpp"
 #include "stall.hpp"
+#include "whereabouts.hpp"
 
 namespace safelaunch::diagnosis {
 namespace {
@@ -41,8 +42,8 @@ std::optional<model::Diagnosis> diagnose_failures(const model::Evidence& evidenc
 model::Diagnosis diagnose_hang(const model::Evidence& evidence) {
   auto hang = diagnose_stall(evidence);
   const auto raised_and_stayed = [&](const model::RankEvidence& rank) {
-    return rank.rank == hang.rank && rank.probe &&
-           std::ranges::any_of(rank.probe->exceptions, &model::RaisedException::fatal);
+    const auto* raised = unresolved_exception(rank);
+    return rank.rank == hang.rank && raised != nullptr && raised->fatal;
   };
   if (std::ranges::none_of(evidence.ranks, raised_and_stayed)) return hang;
   auto failure = diagnose_failures(evidence);
@@ -60,8 +61,17 @@ std::optional<model::Diagnosis> diagnose(const model::Evidence& evidence) {
     return diagnosis;
   }
   if (evidence.stop_signal) {
-    return titled(Cause::terminated,
-                  "the job was stopped from outside by " + model::signal_name(*evidence.stop_signal));
+    auto diagnosis = titled(Cause::terminated, "the job was stopped from outside by " +
+                                                   model::signal_name(*evidence.stop_signal));
+    if (evidence.stall) {
+      // People, and time limits, stop a job because it hangs.
+      const auto hang = diagnose_stall(evidence);
+      diagnosis.headline += ", after " + util::format_duration(evidence.stall->length) + " without progress";
+      diagnosis.evidence = hang.evidence;
+      diagnosis.details = hang.details;
+      diagnosis.advice = hang.advice;
+    }
+    return diagnosis;
   }
   auto diagnosis = evidence.stall ? diagnose_hang(evidence) : diagnose_failures(evidence);
   if (diagnosis) {

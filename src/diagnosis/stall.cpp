@@ -262,7 +262,8 @@ model::Diagnosis diagnose_stall(const model::Evidence& evidence) {
     diagnosis.evidence.push_back({"stderr", 0, stall.timeout_report});
   } else {
     diagnosis.details.push_back(
-        fmt::format("No progress for {}: no collective, new output, CPU, disk or GPU work.",
+        fmt::format("No progress for {}: no collective, no CPU, disk or GPU work, and no output but repeats "
+                    "and talk of waiting.",
                     util::format_duration(stall.length)));
   }
   return diagnosis;

@@ -41,7 +41,8 @@ const model::RaisedException* unresolved_exception(const model::RankEvidence& ra
   if (!rank.probe || !rank.position || rank.position->timed_out) return nullptr;
   const auto& stack = rank.position->stack;
   for (const auto& raised : rank.probe->exceptions) {
-    // Still being handled, if the frame that it had reached is still there and has gone into the tear-down.
+    if (rank.stopped_by_us && raised.time >= rank.stopped_by_us) break;
+
     const bool tearing_down = std::any_of(stack.begin(), stack.end(), [](const auto& frame) {
       return frame.function == "barrier" || frame.function == "destroy_process_group";
     });

@@ -39,7 +39,8 @@ std::string render_stacks(const std::vector<model::RankStatus>& ranks) {
   for (const auto& [frames, numbers] : groups) {
     text += fmt::format("\nrank{} {}\n", numbers.size() > 1 ? "s" : "", util::format_ranges(numbers));
     if (frames.empty())
-      text += "  no stack: it has ended, has not imported torch, runs without the probe, or cannot answer\n";
+      text +=
+          "  no stack: the probe answers from the import of torch until Python exits, and needs the GIL\n";
     for (const auto& frame : frames)
       text +=
           "  " + util::printable(fmt::format("{}:{} in {}", frame.file, frame.line, frame.function)) + "\n";

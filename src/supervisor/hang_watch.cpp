@@ -21,7 +21,7 @@ using util::Seconds;
 
 /// Eight samples to the shortest limit, and no more than are needed.
 Seconds sampling_period(const plan::Options& options) {
-  Seconds period{10};
+  Seconds period{5};
   for (const auto limit : {options.hang_warning, options.hang_timeout.value_or(Seconds(0))}) {
     if (limit.count() > 0) period = std::min(period, limit / 8);
   }
@@ -78,7 +78,11 @@ class HangWatch : public Witness {
   }
 
   void on_stopping() override {
-    if (timeout_seen_ && !stall_) locator_.note_positions();
+    constexpr Seconds worth_telling{10};
+    if (stall_) return;
+    if (attempt_.state.interrupted && (warned_ || meter_.quiet_for() >= worth_telling))
+      stall_ = current_stall();
+    if (timeout_seen_ || stall_) locator_.note_positions();
   }
 
   void on_finished() override {
@@ -153,9 +157,13 @@ class HangWatch : public Witness {
     return !warned_ && options_.hang_warning.count() > 0 && meter_.quiet_for() >= options_.hang_warning;
   }
 
+  [[nodiscard]] model::Stall current_stall() const {
+    return {.since = attempt_.elapsed() - meter_.quiet_for(), .length = meter_.quiet_for()};
+  }
+
   void judge() {
     if (sample()) return;
-    const model::Stall stall{.since = attempt_.elapsed() - meter_.quiet_for(), .length = meter_.quiet_for()};
+    const auto stall = current_stall();
     if (stop_is_due()) return stop(stall);
     warned_ = true;
     locator_.note_positions();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "safelaunch/probe/install.hpp"
+#include "safelaunch/supervisor/ranks_view.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::supervisor {
@@ -56,6 +57,23 @@ void ProbeLink::notice_nested_launchers() {
           "each of the {} ranks starts a launcher of its own, so the job runs {} times over. Start it once: "
           "safelaunch --wrap -- {}",
           count, count, util::shell_join(attempt_.plan.processes.front().argv)));
+}
+
+void ProbeLink::on_finished() {
+  server_.drain();
+  if (attempt_.state.failed || attempt_.state.interrupted) return;
+  // Only a rank's latest process counts: a launcher inside may have restarted it.
+  for (const auto& rank : live_ranks(attempt_, {})) {
+    if (rank.peer == nullptr || !rank.peer->record.entered_rendezvous) continue;
+    for (const auto& raised : rank.peer->record.exceptions) {
+      if (!raised.fatal || raised.seen == model::RaisedException::Seen::exit) continue;
+      attempt_.job.console.warn_once(
+          "hidden failure",
+          fmt::format("the command exited with status 0, but rank {} died of {}: {}. A pipe such as "
+                      "`| tee` hides that unless the script has `set -o pipefail`",
+                      rank.rank.value_or(0), raised.type, util::printable(raised.message, 200)));
+    }
+  }
 }
 
 void ProbeLink::add_evidence(model::Evidence& evidence) {

@@ -72,6 +72,11 @@ bool ProgressMeter::sample() {
 
   auto sample = std::exchange(next_, {});
   sample.time = attempt_.elapsed();
+  // A job that waits for a person at the terminal does not hang.
+  for (const auto& voice : voices_) {
+    for (const auto& stream : voice.streams)
+      sample.milestone |= stream.ends_in_prompt() && ::isatty(STDIN_FILENO) == 1;
+  }
   for (const auto& process : processes) {
     const auto traffic = process::traffic_of(process.pid);
     watchdog::Activity activity{.pid = process.pid,

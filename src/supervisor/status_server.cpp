@@ -42,6 +42,10 @@ model::RankStatus status_of(const LiveRank& rank, const AttemptContext& attempt,
     status.state = "waiting";
     status.detail = wait->name();
   }
+  for (const auto& raised :
+       rank.peer != nullptr ? rank.peer->record.exceptions : std::vector<model::RaisedException>()) {
+    if (raised.fatal) status.detail = "has raised " + raised.type + ": " + raised.message.substr(0, 200);
+  }
   for (const auto& process : rank.tree)
     status.memory_bytes = status.memory_bytes.value_or(0) + process.resident_bytes;
   if (const auto reading = attempt.latest_gpu_reading()) add_gpu_use(*reading, status);

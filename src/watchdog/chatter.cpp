@@ -11,8 +11,11 @@ namespace {
 
 constexpr size_t judged_bytes = 512;
 
-constexpr std::array waiting_words = {"waiting",    "still ",   "retrying", "heartbeat", "keepalive",
-                                      "keep-alive", "is alive", "polling",  "not ready", "timed out"};
+constexpr std::array waiting_phrases = {"still waiting", "waiting for", "waiting on", "waiting until",
+                                        "waiting...",    "not ready",   "heartbeat",  "keepalive",
+                                        "keep-alive",    "is alive",    "still alive"};
+/// Busy jobs print these too, as in "Running: 4, Waiting: 6".
+constexpr std::array doubtful_words = {"waiting", "still ", "retrying", "polling", "timed out"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -44,7 +47,11 @@ Said Chatter::feed(std::string_view bytes) {
   }
   Said most = Said::nothing;
   for (const char c : bytes) {
-    if (c != '\n' && c != '\r') unfinished_ += c;
+    if (c == '\n' || c == '\r') {
+      redrawing_ = c == '\r';
+    } else {
+      unfinished_ += c;
+    }
     if (c == '\n' || c == '\r' || unfinished_.size() == judged_bytes)
       most = std::max(most, judge(std::exchange(unfinished_, {})));
   }
@@ -57,13 +64,23 @@ Said Chatter::judge(std::string_view line) {
   const std::string essence = essence_of(line);
   const auto mentions = [&](const char* words) { return essence.find(words) != std::string::npos; };
   // "loss 0.3, waiting for data 0.1 s" is a report of progress all the same.
-  if (util::trim(essence).empty() ||
-      (std::any_of(waiting_words.begin(), waiting_words.end(), mentions) && !mentions("loss")))
-    return Said::nothing;
+  const auto about = [&](const auto& list) {
+    return !mentions("loss") && std::any_of(list.begin(), list.end(), mentions);
+  };
+  if (util::trim(essence).empty() || about(waiting_phrases)) return Said::nothing;
+
   const size_t hash = std::hash<std::string>()(essence);
-  if (std::find(recent_.begin(), recent_.end(), hash) != recent_.end()) return Said::again;
-  recent_.at(next_++ % recent_.size()) = hash;
-  return Said::news;
+  const bool repeated = std::find(recent_.begin(), recent_.end(), hash) != recent_.end();
+  if (!repeated) recent_.at(next_++ % recent_.size()) = hash;
+  if (about(doubtful_words)) return repeated ? Said::nothing : Said::again;
+  return repeated ? Said::again : Said::news;
+}
+
+bool Chatter::ends_in_prompt() const {
+  const auto text = util::printable(unfinished_, judged_bytes);
+  const auto line = util::trim(text);
+  return !redrawing_ && !line.empty() &&
+         std::string_view("?:>])").find(line.back()) != std::string_view::npos;
 }
 
 }  // namespace safelaunch::watchdog

@@ -1,9 +1,11 @@
 """Hangs are found and named, and jobs that only look hung are left alone."""
 
+import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -82,6 +84,23 @@ def test_a_hang_in_a_wrapped_command_and_its_diagnosis_afterwards(box):
     assert json.loads(box.run("diagnose", "--json", box.run_dir()).stdout)["diagnosis"] == diagnosis
 
 
+def test_a_wrapped_launchers_complaint_about_our_sigterm_is_not_the_cause(box):
+    box.write("launcher.py", "import signal, time\nsignal.signal(15, lambda *_: 1 / 0)\ntime.sleep(1000)")
+    box.run("--hang-timeout", 2, "--", "python", "launcher.py")
+    diagnosis = box.report()["diagnosis"]
+    assert diagnosis["cause"] == "hang" and "launcher.py:3" in diagnosis["summary"]
+
+
+def test_ctrl_c_on_a_stalled_job_says_where_it_was(box):
+    box.write("torch.py", "")
+    box.write("idle.py", "import time, torch\ntime.sleep(1000)")
+    job = box.start("--hang-warning", 1, "idle.py")
+    assert any("The job goes on" in line for line in job.stderr)
+    job.send_signal(signal.SIGINT)
+    verdict = job.stderr.read().split("safelaunch: ")[-1]
+    assert job.wait() == 130 and "without progress" in verdict and "idle.py:2" in verdict
+
+
 @pytest.mark.torch
 def test_the_collective_timeout_bounds_an_endless_loop_in_a_later_group(box):
     diagnosis, verdict = verdict_of(box, "--nproc", 2, *QUICK, "--collective-timeout", 8, STALLS, "loop", 1)
@@ -99,9 +118,7 @@ def test_a_job_that_only_looks_hung_finishes(box, way):
 @pytest.mark.torch
 def test_by_default_it_warns_once_signals_nobody_and_shows_its_status(box):
     job = box.start("--nproc", 2, "--hang-warning", 3, STALLS, "sleep", 1, stdout=subprocess.DEVNULL)
-    warning = "".join(
-        iter(job.stderr.readline, "  The job goes on. Ctrl-C stops it; --hang-timeout would have done so.\n")
-    )
+    warning = "".join(itertools.takewhile(lambda line: "The job goes on" not in line, job.stderr))
     assert "safelaunch: warning: the job hangs waiting for rank 1 in stalls.py" in warning
 
     status = json.loads(box.run("status", "--json", "--stacks").stdout)
@@ -128,11 +145,11 @@ def test_it_says_when_the_job_moves_again_and_no_rank_was_interrupted(box):
     (worker,) = (p for p in psutil.Process(job.pid).children(recursive=True) if "python" in p.name())
     wait_for(lambda: worker.status() == psutil.STATUS_SLEEPING)
     switches = worker.num_ctx_switches().voluntary
-    wait_for(lambda: "The job goes on" in job.stderr.readline())
+    assert any("The job goes on" in line for line in job.stderr)
     assert worker.num_ctx_switches().voluntary == switches
     job.stdin.write("\n")
     job.stdin.flush()
-    wait_for(lambda: "the job is moving again" in job.stderr.readline())
+    assert any("the job is moving again" in line for line in job.stderr)
     assert box.finish(job, "\n").returncode == 0
 
 
@@ -240,7 +257,7 @@ def test_a_job_that_merely_prints_that_report_goes_on(box):
         WATCHDOG_LINE,
         stdin=subprocess.PIPE,
     )
-    wait_for(lambda: "The job goes on" in job.stderr.readline())
+    assert any("The job goes on" in line for line in job.stderr)
     assert box.finish(job, "\n").returncode == 0
 
 

@@ -158,6 +158,13 @@ def test_rank_0_serves_the_store_for_a_torch_newer_than_we_know(box):
     assert result.returncode == 0 and result.stdout.count("launcher's store: False") == 2, result.stderr
 
 
+@pytest.mark.torch
+def test_a_crash_that_a_pipe_hides_gets_a_line(box):
+    box.write("train.py", "import torch.distributed as dist\ndist.init_process_group('gloo')\n{}['x']")
+    result = box.run("--nproc", 1, "--", "sh", "-c", "python train.py 2>&1 | cat")
+    assert result.returncode == 0 and "rank 0 died of KeyError: 'x'" in result.stderr
+
+
 def run_while_asked(box, script):
     """Runs a script whose probe is asked where it is, again and again, as fast as it answers."""
     box.write("torch.py", "")

@@ -15,7 +15,7 @@ class ProbeLink : public Witness {
   explicit ProbeLink(AttemptContext& attempt);
 
   void prepare(size_t process, model::Environment& environment) override;
-  void on_finished() override { server_.drain(); }
+  void on_finished() override;
   void add_evidence(model::Evidence& evidence) override;
 
   probe::Server& server() { return server_; }

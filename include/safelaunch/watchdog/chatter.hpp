@@ -9,7 +9,7 @@ namespace safelaunch::watchdog {
 /// What some output says about progress. A greater one outweighs a lesser.
 enum class Said {
   nothing,  ///< blank, or about waiting
-  again,    ///< a recent line, but for its time of day
+  again,    ///< a recent line but for its time of day, or a new one that may be about waiting
   news,
 };
 
@@ -17,6 +17,8 @@ enum class Said {
 class Chatter {
  public:
   Said feed(std::string_view bytes);
+  /// The stream has stopped in a line such as "Overwrite? [y/N] ".
+  [[nodiscard]] bool ends_in_prompt() const;
 
  private:
   Said judge(std::string_view line);
@@ -24,6 +26,7 @@ class Chatter {
   std::array<size_t, 64> recent_{};
   size_t next_ = 0;
   std::string unfinished_;
+  bool redrawing_ = false;
 };
 
 }  // namespace safelaunch::watchdog

@@ -69,7 +69,12 @@ TEST(Chatter, TellsNewsFromWaitingAndRepeats) {
   EXPECT_EQ(chatter.feed("12:00:09,100 step 1\n"), Said::again);
   EXPECT_EQ(chatter.feed("Still WAITING after 20 s\n\n"), Said::nothing);
   EXPECT_EQ(chatter.feed("step 2 loss 0.3 waiting 0.1 s\n"), Said::news);
-  EXPECT_EQ(chatter.feed("\r10%\r20%"), Said::news);
+  EXPECT_EQ(chatter.feed("800 tokens, Running: 4, Waiting: 6\n"), Said::again);
+  EXPECT_EQ(chatter.feed("800 tokens, Running: 4, Waiting: 6\n"), Said::nothing);
+  EXPECT_EQ(chatter.feed("\r10%\r20% [00:01]"), Said::news);
+  EXPECT_FALSE(chatter.ends_in_prompt());
+  chatter.feed("\nOverwrite? [y/N] ");
+  EXPECT_TRUE(chatter.ends_in_prompt());
 }
 
 }  // namespace safelaunch::watchdog
