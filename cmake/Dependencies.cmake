@@ -33,6 +33,8 @@ find_package(tomlplusplus 3 CONFIG QUIET)
 safelaunch_require(tomlplusplus_FOUND "toml++ (libtomlplusplus-dev)")
 pkg_check_modules(RE2 QUIET IMPORTED_TARGET re2)
 safelaunch_require(RE2_FOUND "RE2 (libre2-dev)")
+pkg_check_modules(YAML QUIET IMPORTED_TARGET yaml-0.1)
+safelaunch_require(YAML_FOUND "LibYAML (libyaml-dev)")
 
 if(BUILD_TESTING)
   find_package(GTest CONFIG QUIET)

@@ -13,5 +13,6 @@ int launch_command(const Arguments& arguments);
 int diagnose_command(const Arguments& arguments);
 int status_command(const Arguments& arguments);
 int doctor_command(const Arguments& arguments);
+int policy_command(const Arguments& arguments);
 
 }  // namespace safelaunch::launcher

@@ -16,6 +16,7 @@ int dispatch(const Arguments& arguments) {
       {"diagnose", diagnose_command},
       {"doctor", doctor_command},
       {"status", status_command},
+      {"policy", policy_command},
   };
   if (!arguments.empty()) {
     if (arguments.front() == gpu::reader_argument) gpu::serve_readings();

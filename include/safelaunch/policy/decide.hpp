@@ -1,0 +1,94 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "safelaunch/model/change.hpp"
+#include "safelaunch/model/diagnosis.hpp"
+#include "safelaunch/policy/facts.hpp"
+#include "safelaunch/policy/policy.hpp"
+#include "safelaunch/policy/rewrite.hpp"
+
+namespace safelaunch::policy {
+
+struct BatchSize {
+  int64_t batch = 0;
+  /// Absent where the framework derives it, or has none.
+  std::optional<int64_t> accumulation;
+  bool global_batch_kept = true;
+
+  bool operator==(const BatchSize&) const = default;
+};
+
+/// How an attempt continues the work of earlier ones.
+struct Resume {
+  /// Empty where the script finds its checkpoint by itself.
+  std::string checkpoint;
+  /// A half-written checkpoint that the script must not pick up.
+  std::string avoid;
+  /// The probe stops a script that starts afresh, before it can overwrite anything.
+  bool enforced = false;
+  bool starts_over = false;
+  Assignments assignments;
+
+  bool operator==(const Resume&) const = default;
+};
+
+/// All that an attempt does differently from the user's own command.
+struct Adjustments {
+  Assignments assignments;
+  model::Environment environment;
+  std::optional<BatchSize> batch;
+  std::optional<int64_t> workers;
+  bool gloo = false;
+  bool debug = false;
+  std::optional<std::vector<std::string>> gpus;
+  Resume resume;
+
+  bool operator==(const Adjustments&) const = default;
+};
+
+/// An attempt that failed.
+struct PastAttempt {
+  Adjustments adjustments;
+  /// The Decision::remedy that led to it; empty for the first.
+  std::string remedy;
+  model::Diagnosis diagnosis;
+  std::vector<int> worker_statuses;
+  util::Seconds healthy_for{0};
+  /// When the run's newest complete checkpoint was written, as of this attempt's end; 0 if none was.
+  double checkpointed_at = 0;
+};
+
+struct Decision {
+  bool relaunch = false;
+
+  Adjustments adjustments;
+  /// Names the step taken, so that it is not taken twice.
+  std::string remedy;
+  std::vector<model::Change> changes;
+  /// Before jitter.
+  util::Seconds wait{0};
+  /// Which relaunch of the current budget this is.
+  int restart = 0;
+
+  /// Why the run ends.
+  std::string reason;
+  /// The last attempt failed only because our change did not fit, so the failure before it is the job's.
+  bool last_failure_is_ours = false;
+  std::optional<int> exit_status;
+};
+
+/// What to do after the last attempt of `history`, which must not be empty.
+Decision decide(const Policy& policy, std::span<const PastAttempt> history, const Facts& facts);
+
+/// The decision to end a run with this cause.
+Decision stop(const Policy& policy, model::Cause cause, std::string reason);
+
+/// `random` is from 0 to 1.
+util::Seconds with_jitter(util::Seconds wait, const Backoff& backoff, double random);
+
+}  // namespace safelaunch::policy

@@ -1,0 +1,125 @@
+#include "safelaunch/policy/probe_notes.hpp"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "remedies.hpp"
+
+namespace safelaunch::policy {
+namespace {
+
+using Json = nlohmann::json;
+
+std::vector<ParsedOption> options_in(const Json& note) {
+  std::vector<ParsedOption> options;
+  for (const auto& [spelling, value] : note.at("options").items())
+    options.push_back({spelling, value.get<std::string>()});
+  return options;
+}
+
+class NoteReader {
+ public:
+  void read(const Json& note) {
+    const auto kind = note.at("kind").get<std::string>();
+    notes_.world_size = std::max(notes_.world_size, note.value("world_size", 0));
+    if (kind == "started") {
+      started(note);
+    } else if (kind == "parsed") {
+      const auto process = process_of_.find(note.at("pid").get<int>());
+      if (process != process_of_.end()) merge(notes_.processes[process->second].parsed, options_in(note));
+    } else if (kind == "trainer") {
+      const TrainerFacts trainer{note.at("output_dir").get<std::string>(), note.at("batch").get<int64_t>(),
+                                 note.at("accumulation").get<int64_t>()};
+      if (std::ranges::count(notes_.trainers, trainer.output_dir, &TrainerFacts::output_dir) == 0)
+        notes_.trainers.push_back(trainer);
+      notes_.trainer_options = options_in(note);
+    } else if (kind == "saved") {
+      notes_.saved.push_back({note.at("path").get<std::string>(), note.at("at").get<double>()});
+    } else if (kind == "group") {
+      notes_.asked_for_nccl |= note.at("nccl").get<bool>();
+    } else if (kind == "pipeline") {
+      notes_.uses_pipeline = true;
+    } else if (kind == "refused" && notes_.refusal.empty()) {
+      notes_.refusal = note.at("reason").get<std::string>();
+    }
+  }
+
+  ProbeNotes take() { return std::move(notes_); }
+
+ private:
+  void started(const Json& note) {
+    PythonProcess process{note.at("argv").get<std::vector<std::string>>(),
+                          note.at("directory").get<std::string>()};
+    if (process.argv.empty()) return;
+    notes_.arguments_were_rewritten |= note.at("rewritten").get<bool>();
+    auto& processes = notes_.processes;
+    const auto index = static_cast<size_t>(std::ranges::find(processes, process.argv, &PythonProcess::argv) -
+                                           processes.begin());
+    process_of_[note.at("pid").get<int>()] = index;
+    if (index == processes.size()) processes.push_back(std::move(process));
+  }
+
+  /// A script may parse its arguments in several steps. The last word on an option stands.
+  static void merge(std::vector<ParsedOption>& known, const std::vector<ParsedOption>& more) {
+    for (const auto& option : more) {
+      std::erase_if(known, [&](const ParsedOption& old) { return old.spelling == option.spelling; });
+      known.push_back(option);
+    }
+  }
+
+  ProbeNotes notes_;
+  std::map<int, size_t> process_of_;
+};
+
+}  // namespace
+
+std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
+                         const std::vector<std::string>& arguments) {
+  Json orders = Json::object();
+  const auto& before = facts.script.arguments();
+  if (facts.arguments_are_indirect && arguments != before) {
+    orders["arguments"] = {{"before", std::vector(before.begin() + 1, before.end())},
+                           {"after", std::vector(arguments.begin() + 1, arguments.end())}};
+  }
+  // A shell script's own `export` would undo these. The allocator's value may hold more than we can see.
+  for (const auto& [name, value] : adjustments.environment) {
+    if (!name.ends_with("ALLOC_CONF")) orders["environment"][name] = value;
+  }
+  if (adjustments.debug) {
+    for (const auto& [name, value] : debug_variables()) orders["environment"][name] = value;
+  }
+  if (adjustments.gloo) orders["gloo"] = true;
+  const auto& resume = adjustments.resume;
+  if (facts.trainer || adjustments.batch) {
+    // With no folder, the orders are for whichever Trainer comes first.
+    const auto trainer = facts.trainer.value_or(TrainerFacts{});
+    orders["trainer"] = {{"output_dir", trainer.output_dir},
+                         {"checkpoint", resume.checkpoint},
+                         {"avoid", resume.avoid},
+                         {"must_resume", resume.enforced}};
+    if (adjustments.batch) {
+      orders["trainer"]["old_batch"] = trainer.batch;
+      if (adjustments.batch->global_batch_kept)
+        orders["trainer"]["samples_per_step"] = trainer.batch * trainer.accumulation;
+    }
+  }
+  if (!facts.trainer && resume.enforced && !facts.saved_into.empty()) {
+    orders["must_load"] = {{"folders", facts.saved_into}, {"since", facts.run_started_at}};
+  }
+  return orders.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+ProbeNotes read_probe_notes(const std::vector<std::string>& notes) {
+  NoteReader reader;
+  for (const auto& note : notes) {
+    try {
+      reader.read(Json::parse(note));
+    } catch (const Json::exception&) {
+      continue;
+    }
+  }
+  return reader.take();
+}
+
+}  // namespace safelaunch::policy

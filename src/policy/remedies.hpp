@@ -1,0 +1,74 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <variant>
+
+#include "safelaunch/policy/decide.hpp"
+
+namespace safelaunch::policy {
+
+/// What every action looks at.
+struct Situation {
+  const Policy& policy;
+  std::span<const PastAttempt> history;
+  const Facts& facts;
+  /// How often the last failure has happened since the job last got any further.
+  int repeats = 1;
+
+  [[nodiscard]] const PastAttempt& last() const { return history.back(); }
+  [[nodiscard]] bool hinted(model::Hint hint) const { return last().diagnosis.hints.contains(hint); }
+  [[nodiscard]] bool tried(const std::string& remedy) const;
+  /// The value that the last attempt had for one of the script's settings.
+  [[nodiscard]] std::string value_of(const Setting& setting) const;
+  /// The value that the last attempt had for a variable.
+  [[nodiscard]] std::optional<std::string> variable(const std::string& name) const;
+  /// Why a recipe forbids `action`; empty if none does.
+  [[nodiscard]] std::string veto(std::string_view action, int64_t new_batch = 0) const;
+  /// Why `setting` cannot be given another value; empty if it can.
+  [[nodiscard]] std::string obstacle_to_changing(const Setting& setting) const;
+};
+
+/// A change for the next attempt.
+struct Remedy {
+  /// Starts from the last attempt's adjustments.
+  Remedy(const Situation& situation, const std::string& action);
+
+  /// `before` is the setting's old value, and `beside` is as in Assignment.
+  void assign(const std::string& spelling, std::optional<std::string> before, int64_t value,
+              const std::string& beside = "");
+  void set_variable(const Situation& situation, const std::string& name, const std::string& value);
+  void drop_variable(const Situation& situation, const std::string& name);
+
+  std::string id;
+  Adjustments next;
+  model::Change change;
+};
+
+/// Why an action cannot be taken. It has no text where the action has no bearing on the failure.
+struct Obstacle {
+  std::string reason;
+};
+
+using Proposal = std::variant<Remedy, Obstacle>;
+
+bool command_matches(const Facts& facts, const std::string& pattern);
+model::Environment debug_variables();
+
+Proposal smaller_batch(const Situation& situation);
+Proposal fewer_workers(const Situation& situation);
+Proposal safer_transport(const Situation& situation);
+Proposal fall_back_to_gloo(const Situation& situation);
+
+struct ResumePlan {
+  Resume resume;
+  std::optional<model::Change> change;
+};
+
+/// How an attempt with the adjustments `next` can go on from the run's checkpoints.
+std::variant<ResumePlan, Obstacle> plan_resume(const Situation& situation, const Adjustments& next);
+
+/// The format of a checkpoint, ours or the user's, that would undo a change of the batch size.
+const CheckpointFormat* format_that_restores_batch(const Recipes& recipes, const Facts& facts);
+
+}  // namespace safelaunch::policy

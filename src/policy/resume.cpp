@@ -1,0 +1,138 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "remedies.hpp"
+
+namespace safelaunch::policy {
+namespace {
+
+using Resumption = std::variant<ResumePlan, Obstacle>;
+
+const CheckpointFormat* format_of(const Recipes& recipes, const Checkpoint& checkpoint) {
+  const auto found = std::ranges::find(recipes.checkpoints, checkpoint.format, &CheckpointFormat::name);
+  return found != recipes.checkpoints.end() ? &*found : nullptr;
+}
+
+std::string resume_value(const CheckpointFormat& format, const Checkpoint& checkpoint) {
+  if (format.value == "{checkpoint}") return checkpoint.path;
+  return format.value == "{directory}" ? checkpoint.directory : format.value;
+}
+
+/// The newest complete checkpoint that its framework can be made to load.
+const Checkpoint* newest_usable(const Situation& situation) {
+  for (const auto& checkpoint : situation.facts.checkpoints | std::views::reverse) {
+    const auto* format = format_of(situation.policy.recipes, checkpoint);
+    if (checkpoint.defect.empty() && format != nullptr && (format->automatic || !format->option.empty()))
+      return &checkpoint;
+  }
+  return nullptr;
+}
+
+ResumePlan going_on(Resume resume, std::string summary) {
+  return {std::move(resume), model::Change{.action = "resume", .summary = std::move(summary)}};
+}
+
+std::optional<Resumption> from_checkpoint(const Situation& situation, const Checkpoint& checkpoint) {
+  const auto& facts = situation.facts;
+  const auto& format = *format_of(situation.policy.recipes, checkpoint);
+  auto plan = going_on({.checkpoint = checkpoint.path, .enforced = true}, "from " + checkpoint.path);
+  if (format.automatic) return plan;
+
+  const auto* option = facts.script.find({format.option});
+  const auto* folder = facts.script.given(format.directory);
+  const bool parser_lacks_it = option == nullptr && facts.script.parsed(format.directory) != nullptr;
+  if (parser_lacks_it || (option == nullptr && folder == nullptr && !facts.script.any_enabled(format.when))) {
+    // The script may still pick a checkpoint by itself; the probe then points its Trainer at this one.
+    return facts.trainer ? std::optional<Resumption>(plan) : std::nullopt;
+  }
+  for (const auto* setting : {option, facts.script.given({format.option}) == nullptr ? folder : nullptr}) {
+    if (setting == nullptr) continue;
+    if (auto obstacle = situation.obstacle_to_changing(*setting); !obstacle.empty())
+      return Obstacle{obstacle};
+  }
+  if (folder == nullptr) folder = facts.script.given(format.when);
+  const bool given = facts.script.given({format.option}) != nullptr;
+  const Assignment assignment{option != nullptr ? option->spelling : format.option,
+                              resume_value(format, checkpoint),
+                              given || folder == nullptr ? "" : folder->name};
+  plan.resume.assignments[normal_name(assignment.spelling)] = assignment;
+  const auto& earlier = situation.last().adjustments.resume.assignments;
+  const auto before = !earlier.empty() ? std::optional(earlier.begin()->second.value)
+                      : given          ? std::optional(option->value)
+                                       : std::nullopt;
+  plan.change->settings.push_back({assignment.spelling, before, assignment.value});
+  return plan;
+}
+
+Resumption find_way_to_resume(const Situation& situation) {
+  const auto& facts = situation.facts;
+  if (facts.several_trainers)
+    return Obstacle{"it trains several models in turn, and a relaunch would begin with the first"};
+  if (auto veto = situation.veto("resume"); !veto.empty()) return Obstacle{veto};
+  if (const auto* checkpoint = newest_usable(situation)) {
+    if (auto resumption = from_checkpoint(situation, *checkpoint)) return *resumption;
+  }
+  if (facts.trainer && situation.last().adjustments.resume.checkpoint.empty()) {
+    std::vector<const Checkpoint*> own;
+    for (const auto& checkpoint : facts.checkpoints) {
+      if (!checkpoint.format.empty()) own.push_back(&checkpoint);
+    }
+    if (own.size() == 1 && own.front()->defect.starts_with("it lacks")) {
+      return going_on({.avoid = own.front()->path},
+                      fmt::format("without {}, which was never finished", own.front()->path));
+    }
+  }
+  if (!facts.trainer && !facts.saved_into.empty()) {
+    return going_on({.enforced = true}, "on condition that the script loads its checkpoint");
+  }
+  const auto& newest = facts.checkpoints.back();
+  if (!newest.defect.empty())
+    return Obstacle{fmt::format("none is complete (of the newest, {})", newest.defect)};
+  return Obstacle{"no way is known to make this script resume"};
+}
+
+}  // namespace
+
+const CheckpointFormat* format_that_restores_batch(const Recipes& recipes, const Facts& facts) {
+  const auto found = std::ranges::find_if(recipes.checkpoints, [&](const CheckpointFormat& format) {
+    const auto is_usable = [&](const Checkpoint& checkpoint) {
+      return checkpoint.format == format.name && checkpoint.defect.empty();
+    };
+    return format.restores_batch &&
+           (facts.script.any_enabled({format.option}) || std::ranges::any_of(facts.checkpoints, is_usable));
+  });
+  return found != recipes.checkpoints.end() ? &*found : nullptr;
+}
+
+std::variant<ResumePlan, Obstacle> plan_resume(const Situation& situation, const Adjustments& next) {
+  const auto& policy = situation.policy;
+  const auto* restorer = format_that_restores_batch(policy.recipes, situation.facts);
+  if (restorer != nullptr && next.batch && !situation.facts.probe_answers) {
+    return Obstacle{fmt::format(
+        "{} may take the old batch size back from the checkpoint, which only the probe can prevent",
+        restorer->name)};
+  }
+  if (situation.facts.checkpoints.empty()) return ResumePlan{};
+  auto resumption = find_way_to_resume(situation);
+  if (auto* plan = std::get_if<ResumePlan>(&resumption)) {
+    if (policy.resumes_by_itself || policy.allow_start_over) plan->resume.enforced = false;
+    if (!plan->resume.enforced && plan->resume.checkpoint.empty() && plan->resume.avoid.empty())
+      plan->change.reset();
+    return resumption;
+  }
+  if (policy.resumes_by_itself) return ResumePlan{};
+  if (policy.allow_start_over) {
+    return ResumePlan{
+        {.starts_over = true},
+        model::Change{.action = "start-over", .summary = "from the start, as the policy allows"}};
+  }
+  return Obstacle{
+      fmt::format("this run has written checkpoints, up to {}, and starting over could overwrite them: {}. A "
+                  "policy can set "
+                  "resume.by_itself or resume.allow_start_over",
+                  situation.facts.checkpoints.back().path, std::get<Obstacle>(resumption).reason)};
+}
+
+}  // namespace safelaunch::policy

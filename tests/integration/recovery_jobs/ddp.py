@@ -1,0 +1,78 @@
+"""A DDP job that resumes by itself. With --faults, each step has a fault that only one remedy cures."""
+
+import argparse
+import json
+import os
+import signal
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+parser = argparse.ArgumentParser()
+for name in ("--batch_size", "--grad_accum", "--num_workers"):
+    parser.add_argument(name, type=int)
+parser.add_argument("--save_dir", type=Path)
+parser.add_argument("--faults", action="store_true")
+args = parser.parse_args()
+
+
+def out_of_memory(unallocated):
+    raise torch.cuda.OutOfMemoryError(
+        "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 23.64 GiB of which "
+        "310.00 MiB is free. Of the allocated memory 16.90 GiB is allocated by PyTorch, and "
+        f"{unallocated} is reserved by PyTorch but unallocated."
+    )
+
+
+def inject(step, first_step):
+    if step == 1 and "expandable_segments:True" not in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""):
+        out_of_memory("6.10 GiB")
+    if step == 2 and args.batch_size > 4:
+        out_of_memory("12.00 MiB")
+    if step == 3 and args.num_workers > 0:
+        raise RuntimeError(
+            "DataLoader worker (pid 7) is killed by signal: Bus error. "
+            "It is possible that dataloader's workers are out of shared memory."
+        )
+    if step == 4 and os.environ.get("NCCL_IB_DISABLE") != "1":
+        raise dist.DistBackendError(
+            "NCCL error in: NCCLUtils.cpp:77, unhandled system error, NCCL version 2.21.5\n"
+            "ncclSystemError: System call (e.g. socket, malloc) or external library call failed.\n"
+            "Last error:\nCall to ibv_modify_qp failed with error Connection timed out"
+        )
+    if step == 5 and first_step < 5:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if step == 6 and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1":
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+torch.manual_seed(0)
+data = torch.randn(8, 2, 8, 4)
+model = torch.nn.Linear(3, 1)
+args.save_dir.mkdir(exist_ok=True)
+checkpoint = args.save_dir / "last.pt"
+first_step = 0
+if checkpoint.exists():
+    state = torch.load(checkpoint)
+    model.load_state_dict(state["model"])
+    first_step = state["step"]
+ddp = torch.nn.parallel.DistributedDataParallel(model)
+
+for step in range(first_step, len(data)):
+    if args.faults and rank == 1:
+        inject(step, first_step)
+    for batch in torch.utils.data.DataLoader(data[step, rank], args.batch_size, num_workers=args.num_workers):
+        ((ddp(batch[:, :3]) - batch[:, 3:]).square().mean() / args.grad_accum).backward()
+    for parameter in model.parameters():
+        parameter.data -= 0.1 * parameter.grad
+    model.zero_grad()
+    if rank == 0:
+        torch.save({"model": model.state_dict(), "step": step + 1}, checkpoint)
+    dist.barrier()
+
+if rank == 0:
+    (args.save_dir / "result.json").write_text(json.dumps(model.weight.flatten().tolist()))
+dist.destroy_process_group()

@@ -1,0 +1,162 @@
+#include "safelaunch/facts/gatherer.hpp"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "safelaunch/facts/files.hpp"
+#include "safelaunch/util/error.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::facts {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class Gathering : public testing::Test {
+ protected:
+  void SetUp() override {
+    // With characters that a glob would misread.
+    std::string name = (fs::temp_directory_path() / "facts [a]XXXXXX").string();
+    ASSERT_NE(::mkdtemp(name.data()), nullptr);
+    root_ = name;
+  }
+  void TearDown() override { fs::remove_all(root_); }
+
+  void begin(const std::string& command) {
+    gatherer_.emplace(model::Workload{util::split(command, ' ')}, model::Environment{}, root_);
+  }
+
+  void write(const std::string& name, const std::string& text = "x", int hours_ago = 0) {
+    fs::create_directories((root_ / name).parent_path());
+    std::ofstream(root_ / name) << text;
+    if (hours_ago > 0)
+      fs::last_write_time(root_ / name, fs::file_time_type::clock::now() - std::chrono::hours(hours_ago));
+  }
+
+  void write_trainer_checkpoint(const std::string& folder, int hours_ago = 0) {
+    for (const auto* file : {"/rng_state_0.pth", "/rng_state_1.pth", "/optimizer.pt"})
+      write(folder + file, "PK\x03\x04...PK\x05\x06", hours_ago);
+    write(folder + "/trainer_state.json", "{\n  \"a\": {\n  }\n}\n", hours_ago);
+  }
+
+  [[nodiscard]] std::string started(const std::string& argv, int pid = 1) const {
+    return R"({"kind":"started","rewritten":false,"pid":)" + std::to_string(pid) + R"(,"directory":")" +
+           root_.string() + R"(","argv":[")" + util::join(util::split(argv, ' '), R"(",")") + R"("]})";
+  }
+
+  const policy::Facts& gather(std::vector<std::string> notes = {},
+                              const policy::Adjustments& adjustments = {}) {
+    gatherer_->add_attempt(policy::builtin_recipes(), {.world_size = 2, .relaunch_notes = std::move(notes)},
+                           {}, adjustments);
+    return gatherer_->facts();
+  }
+
+  std::vector<std::string> checkpoints() {
+    std::vector<std::string> lines;
+    for (const auto& found : gather().checkpoints) {
+      lines.push_back(fs::relative(found.path, root_).string() + " " + found.format + ":" + found.defect);
+    }
+    return lines;
+  }
+
+  fs::path root_;
+  std::optional<Gatherer> gatherer_;
+};
+
+TEST_F(Gathering, TellsEachKindOfHalfWrittenCheckpoint) {
+  begin("t.py --output_dir out");
+  for (const auto* step : {"9", "10", "11", "12", "13", "14"})
+    write_trainer_checkpoint(std::string("out/checkpoint-") + step);
+  fs::remove(root_ / "out/checkpoint-11/rng_state_1.pth");
+  write("out/checkpoint-12/rng_state_1.pth", "PK\x03\x04...");
+  write("out/checkpoint-13/trainer_state.json", "{\n  \"a\": {\n  }");
+  fs::remove(root_ / "out/checkpoint-14/trainer_state.json");
+  EXPECT_THAT(checkpoints(), testing::UnorderedElementsAre(
+                                 "out/checkpoint-9 transformers:", "out/checkpoint-10 transformers:",
+                                 "out/checkpoint-11 transformers:only 1 of 2 ranks wrote rng_state*.pth",
+                                 "out/checkpoint-12 transformers:rng_state_1.pth is cut short",
+                                 "out/checkpoint-13 transformers:trainer_state.json is cut short",
+                                 "out/checkpoint-14 transformers:it lacks trainer_state.json"));
+}
+
+TEST_F(Gathering, IgnoresAnotherRunsCheckpointsEvenWhenHalfOverwritten) {
+  write_trainer_checkpoint("out/checkpoint-500", 1);
+  write_trainer_checkpoint("out/checkpoint-900", 1);
+  begin("t.py --output_dir out");
+  fs::create_directories(root_ / "out/checkpoints");
+  EXPECT_THAT(checkpoints(), IsEmpty());
+  write("out/checkpoint-500/model.safetensors");
+  EXPECT_THAT(checkpoints(), ElementsAre("out/checkpoint-500 transformers:it lacks trainer_state.json"));
+  EXPECT_EQ(gatherer_->checkpointed_at(), 0);
+}
+
+TEST_F(Gathering, KnowsEachFormat) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"--output_dir a", "a/v0-20260101-120000/checkpoint-5/trainer_state.json",
+       "a/v0-20260101-120000/checkpoint-5 transformers:"},
+      {"--output_dir b", "b/checkpoint-5/random_states_0.pkl",
+       "b/checkpoint-5 accelerate:only 1 of 2 ranks wrote random_states_*.pkl"},
+      {"--save c", "c/latest_checkpointed_iteration.txt", "c/latest_checkpointed_iteration.txt megatron:"},
+      {"--job.dump_folder d", "d/checkpoint/step-5/.metadata", "d/checkpoint/step-5 torchtitan:"},
+      {"--out_dir=e --eval_iters=20", "e/ckpt.pt", "e/ckpt.pt nanogpt:"},
+      {"--trainer.default_root_dir f", "f/lightning_logs/version_0/checkpoints/a.ckpt",
+       "f/lightning_logs/version_0/checkpoints/a.ckpt lightning-cli:"},
+      {"--proj_dir g", "g/rwkv-3.pth", "g/rwkv-3.pth other:"},
+  };
+  for (const auto& [arguments, file, expected] : cases) {
+    begin("t.py " + arguments);
+    write(file, "{}");
+    EXPECT_THAT(checkpoints(), ElementsAre(expected));
+  }
+}
+
+TEST_F(Gathering, ReadsTheConfigsThatTheCommandNames) {
+  write("c.yaml", "deepspeed: ds.json\ndata: data.json\n");
+  write("ds.json", "{}");
+  write("data.json", "{}");
+  const auto configs = read_configs({"t.py", "--config=c.yaml", "gone.yaml", "c.yaml"}, root_);
+  ASSERT_EQ(configs.size(), 2U);
+  EXPECT_EQ(configs[1].path, "ds.json");
+}
+
+TEST_F(Gathering, FindsTheScriptBehindAShellAndALauncher) {
+  begin("bash train.sh");
+  const auto& facts =
+      gather({started("torchrun t.py --batch_size 8"), "not a note",
+              started("t.py --local_rank=0 --batch_size 8"), started("helper.py --workers=32")});
+  EXPECT_TRUE(facts.arguments_are_indirect);
+  EXPECT_THAT(facts.script.arguments(), ElementsAre("t.py", "--batch_size", "8"));
+}
+
+TEST_F(Gathering, EditsTheCommandOnlyIfItHoldsAllOfTheScriptsArguments) {
+  begin("bash train.sh --batch_size 8");
+  EXPECT_FALSE(gather({started("t.py --batch_size 8")}).arguments_are_indirect);
+  EXPECT_TRUE(gather({started("t.py --grad_accum 4 --batch_size 8")}).arguments_are_indirect);
+}
+
+TEST_F(Gathering, NeverTakesOurOwnChangeForTheUsersValue) {
+  begin("t.py");
+  const auto parsed = [](const std::string& value) {
+    return R"({"kind":"parsed","pid":1,"options":{"--batch_size":")" + value + R"("}})";
+  };
+  EXPECT_FALSE(gather({started("t.py"), parsed("8")}).arguments_are_indirect);
+  const auto& facts =
+      gather({started("t.py --batch_size 4"), parsed("4")}, {.assignments = {{"batch_size", {}}}});
+  EXPECT_EQ(facts.script.find({"batch_size"})->value, "8");
+}
+
+TEST_F(Gathering, APolicyThatCannotBeReadSaysWhy) {
+  const auto fails_with = [](const std::string& text) {
+    return testing::ThrowsMessage<util::UsageError>(testing::HasSubstr(text));
+  };
+  EXPECT_THAT([&] { read_policy(root_ / "gone.toml"); }, fails_with("No such file"));
+  EXPECT_THAT([&] { read_policy(root_); }, fails_with("is a folder"));
+  EXPECT_THAT([&] { read_policy("/dev/zero"); }, fails_with("256 KiB"));
+}
+
+}  // namespace
+}  // namespace safelaunch::facts
