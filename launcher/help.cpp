@@ -16,6 +16,7 @@ constexpr auto usage = R"(Launches a PyTorch job, and says which rank failed fir
   safelaunch diagnose [--json] PATH... | -   explain logs, or a run directory
   safelaunch doctor [--json]                 check this machine
   safelaunch status [RUN_DIR]                each rank of a running or finished job
+  safelaunch policy check FILE | show NAME   check a relaunch policy, or print a preset
 )";
 
 std::string option_rows(bool main) {

@@ -3,6 +3,7 @@
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "preflight.hpp"
+#include "relaunching.hpp"
 #include "safelaunch/plan/pinning.hpp"
 #include "safelaunch/process/environment.hpp"
 #include "safelaunch/process/guardian.hpp"
@@ -24,7 +25,9 @@ int launch_command(const Arguments& arguments) {
   const auto request = read_command_line(arguments, environment);
   if (const auto* printout = std::get_if<Printout>(&request)) return print_and_succeed(printout->text);
 
-  const auto& options = std::get<plan::Options>(request);
+  auto options = std::get<plan::Options>(request);
+  options.launcher_words = launcher_words(arguments, options.command);
+  const auto policy = policy_for_launch(options, environment);
   const auto site = supervisor::survey_site(options, environment);
   const auto preview = supervisor::preview_plan(options, site);
   supervisor::check_runnable(options, preview, site);
@@ -38,7 +41,7 @@ int launch_command(const Arguments& arguments) {
   if (options.dry_run) return print_and_succeed(plan::describe(preview));
 
   return process::run_guarded(options.stop_signals, [&](process::Lifeline lifeline) {
-    return supervisor::run_job(options, site, std::move(lifeline));
+    return supervisor::run_job(options, site, policy, std::move(lifeline));
   });
 }
 

@@ -67,6 +67,11 @@ std::vector<OptionSpec> own_options() {
        [](Given& given, const Value& value) {
          given.options.max_restarts = read_integer(value.text, 0, unlimited);
        }},
+      {"policy", "NAME|FILE", ours, "relaunch by cause: auto, oom, nccl, cluster, debug, or a TOML file",
+       store(&plan::Options::policy)},
+      {"batch-arg", "FLAG", ours, "the script's own name for its batch size, as in --batch-arg=--bs",
+       store(&plan::Options::batch_arg)},
+      {"accum-arg", "FLAG", ours, "the same, for gradient accumulation", store(&plan::Options::accum_arg)},
       {"shutdown-timeout", "DURATION", theirs | ours, "how long workers get to stop before SIGKILL (30s)",
        [](Given& given, const Value& value) { given.options.shutdown_timeout = read_duration(value.text); }},
       {"hang-timeout", "DURATION", ours, "stop a job that makes no progress for this long",

@@ -54,6 +54,7 @@ std::string caution_about_resuming(const Policy& policy, const Adjustments& adju
 Launch prepare_launch(const Adjustments& adjustments, const Facts& facts, const std::string& copies_folder) {
   auto rewritten = rewrite_script(adjustments, facts, copies_folder);
   Launch launch{facts.workload, std::move(rewritten.files)};
+  if (adjustments.gpus) launch.workload.gpus = *adjustments.gpus;
   auto& environment = launch.workload.environment;
   for (const auto& [name, value] : changed_variables(adjustments)) environment[name] = value;
   export_values(adjustments, environment);

@@ -62,10 +62,21 @@ Json json_of(const model::RankEvidence& rank) {
           {"versions", rank.probe ? Json(rank.probe->versions) : Json::object()}};
 }
 
+Json json_of(const model::Change& change) {
+  Json settings = Json::array();
+  for (const auto& setting : change.settings) {
+    settings.push_back(
+        {{"name", setting.name}, {"from", or_null(setting.from)}, {"to", or_null(setting.to)}});
+  }
+  return {{"action", change.action}, {"summary", change.summary}, {"settings", settings}};
+}
+
 Json json_of(const model::AttemptRecord& attempt) {
+  Json changes = Json::array();
+  for (const auto& change : attempt.changes) changes.push_back(json_of(change));
   Json ranks = Json::array();
   for (const auto& rank : attempt.evidence.ranks) ranks.push_back(json_of(rank));
-  return {{"changes", Json::array()},
+  return {{"changes", changes},
           {"diagnosis", json_of(attempt.diagnosis)},
           {"ranks", ranks},
           {"gpus", json_of_gpus(attempt.evidence.gpus)},
@@ -89,6 +100,7 @@ std::string report_json(const model::Report& report) {
                {"run_id", report.run_id},
                {"started_at", report.started_at},
                {"diagnosis", json_of(report.diagnosis)},
+               {"stop_reason", or_null(report.stop_reason)},
                {"attempts", attempts}});
 }
 

@@ -5,6 +5,7 @@ safelaunch_room(supervisor
     coordination
     diagnosis
     doctor
+    facts
     gpu
     host
     plan

@@ -7,6 +7,7 @@
 #include "safelaunch/report/verdict.hpp"
 #include "safelaunch/supervisor/attempt_runner.hpp"
 #include "safelaunch/supervisor/error_files.hpp"
+#include "safelaunch/supervisor/relauncher.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
@@ -15,28 +16,35 @@ using model::Outcome;
 
 class Job {
  public:
-  explicit Job(JobContext& job) : job_(job) {
+  Job(JobContext& job, std::optional<policy::Policy> policy)
+      : job_(job), relauncher_(job, std::move(policy)) {
     report_.run_id = job.site.run_id;
     report_.started_at = util::Seconds(std::chrono::system_clock::now().time_since_epoch()).count();
   }
 
   int run() {
-    const model::Workload workload{.command = job_.options.command};
-    const int max_restarts = job_.options.max_restarts.value_or(0);
+    write_report();
     for (int attempt = 0;; ++attempt) {
-      write_report();
-      const auto result = run_attempt(job_, workload, attempt, max_restarts);
-      report_.attempts.push_back({result.evidence, diagnose(result)});
-      if (!result.failed || result.survivors || result.unrunnable || job_.outside_signal ||
-          attempt == max_restarts) {
+      const auto result = run_attempt(job_, relauncher_.workload(), attempt, relauncher_.max_restarts());
+      report_.attempts.push_back({result.evidence, diagnose(result), relauncher_.changes()});
+      stopped_by_ = result.evidence.stop_signal;
+      if (!result.failed || result.unrunnable || job_.outside_signal || !relaunch(result))
         return conclude(result);
-      }
-      job_.console.say(fmt::format("{}; restart {} of {}", report_.attempts.back().diagnosis->headline,
-                                   attempt + 1, max_restarts));
     }
   }
 
  private:
+  bool relaunch(const AttemptResult& failed) {
+    bool again = false;
+    try_to("decide what follows the failure",
+           [&] { again = relauncher_.prepare_next(failed, *report_.attempts.back().diagnosis); });
+    if (!again) return false;
+    write_report();
+    try_to("wait for the relaunch", [&] { relauncher_.wait_for_next(failed.evidence); });
+    stopped_by_ = job_.outside_signal;
+    return !stopped_by_;
+  }
+
   /// Our own mistakes must not change how the job ends.
   void try_to(std::string_view what, const std::function<void()>& work) {
     try {
@@ -61,11 +69,12 @@ class Job {
   }
 
   [[nodiscard]] int exit_status(const AttemptResult& last) const {
-    if (last.evidence.stop_signal) return 128 + *last.evidence.stop_signal;
+    if (stopped_by_) return 128 + *stopped_by_;
     if (!last.failed) return 0;
     if (last.unrunnable && report_.attempts.size() == 1 &&
         report_.diagnosis->cause == model::Cause::usage_error)
       return 2;
+    if (const auto mapped = relauncher_.decision().exit_status) return *mapped;
     if (job_.options.wrap && !last.evidence.ranks.empty()) {
       const auto& command = last.evidence.ranks.front();
       if (command.exit && !command.stopped_by_us) return command.exit->shell_status();
@@ -75,12 +84,15 @@ class Job {
 
   int conclude(const AttemptResult& last) {
     report_.diagnosis = report_.attempts.back().diagnosis;
-    report_.outcome = last.evidence.stop_signal      ? Outcome::interrupted
+    report_.outcome = stopped_by_                    ? Outcome::interrupted
                       : last.failed                  ? Outcome::failed
                       : report_.attempts.size() == 1 ? Outcome::succeeded
                                                      : Outcome::recovered;
     // A recovered run keeps the failure that it recovered from.
-    if (report_.outcome == Outcome::recovered) report_.diagnosis = report_.attempts.rbegin()[1].diagnosis;
+    const auto& decision = relauncher_.decision();
+    if (report_.outcome == Outcome::recovered || decision.last_failure_is_ours)
+      report_.diagnosis = report_.attempts.rbegin()[1].diagnosis;
+    if (report_.outcome == Outcome::failed) report_.stop_reason = decision.reason;
     const int status = exit_status(last);
     report_.exit_status = status;
     const bool written = write_report();
@@ -90,31 +102,47 @@ class Job {
              [&] { pass_on_error_file(job_.site, last.plan, last.evidence, *report_.diagnosis); });
     }
 
+    if (report_.outcome == Outcome::failed || report_.outcome == Outcome::recovered) {
+      const auto event = last.failed ? policy::HookEvent::failed : policy::HookEvent::recovered;
+      try_to("run the hooks", [&] { relauncher_.run_hooks(event, report_.diagnosis->cause); });
+    }
+
     // The verdict comes last on the screen, also where stdout takes another way there.
     if (!job_.wait_for({&job_.console.writer(model::Stream::out)})) {
       job_.console.warn_once("console", "nothing is reading stdout, so the end of the output was dropped");
     }
     if (status != 0) show_verdict(*report_.diagnosis, written, last.unrunnable && status == 2);
+    if (report_.outcome == Outcome::recovered) relauncher_.announce_recovery();
     job_.wait_for({&job_.console.writer(model::Stream::err)});
     return status;
   }
 
-  void show_verdict(const model::Diagnosis& diagnosis, bool report_written, bool in_one_line) {
+  void show_verdict(model::Diagnosis diagnosis, bool report_written, bool in_one_line) {
     if (in_one_line) return job_.console.say(diagnosis.headline);
     std::vector<report::Pointer> pointers;
     if (report_written) pointers.push_back({"Report", job_.run_directory.path() / "report.json"});
+    if (!report_.stop_reason.empty())
+      diagnosis.advice.push_back("Not relaunched: " + report_.stop_reason + ".");
+    if (const auto& suggestion = relauncher_.suggestion()) {
+      if (!suggestion->caution.empty()) diagnosis.advice.push_back(suggestion->caution);
+      pointers.push_back({"Try", suggestion->command});
+    }
     job_.console.print("\n" + report::render_verdict(diagnosis, pointers, job_.console.wants_colour()));
   }
 
   JobContext& job_;
+  Relauncher relauncher_;
   model::Report report_;
+  /// The signal from outside that ended the job, during an attempt or between two.
+  std::optional<int> stopped_by_;
 };
 
 }  // namespace
 
-int run_job(const plan::Options& options, const plan::Site& site, process::Lifeline lifeline) {
+int run_job(const plan::Options& options, const plan::Site& site, std::optional<policy::Policy> policy,
+            process::Lifeline lifeline) {
   JobContext job(options, site, std::move(lifeline));
-  return Job(job).run();
+  return Job(job, std::move(policy)).run();
 }
 
 }  // namespace safelaunch::supervisor

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "safelaunch/model/change.hpp"
 #include "safelaunch/model/diagnosis.hpp"
 #include "safelaunch/model/evidence.hpp"
 
@@ -14,6 +15,8 @@ enum class Outcome { running, succeeded, recovered, failed, interrupted };
 struct AttemptRecord {
   Evidence evidence;
   std::optional<Diagnosis> diagnosis;
+  /// From the attempt before.
+  std::vector<Change> changes;
 };
 
 /// What report.json holds.
@@ -25,6 +28,8 @@ struct Report {
   std::optional<int> exit_status;
   std::optional<Diagnosis> diagnosis;
   std::vector<AttemptRecord> attempts;
+  /// Why a policy did not relaunch the failed job.
+  std::string stop_reason;
 };
 
 }  // namespace safelaunch::model

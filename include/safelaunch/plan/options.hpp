@@ -75,6 +75,12 @@ struct Options {
   std::array<std::vector<std::string>, 2> duplicate_filters;
 
   std::optional<int> max_restarts;
+  /// A preset's name or a file.
+  std::string policy;
+  std::string batch_arg;
+  std::string accum_arg;
+  /// Our own name and options as they were typed, for a command to try.
+  std::vector<std::string> launcher_words;
   util::Seconds monitor_interval{0.1};
   util::Seconds shutdown_timeout{30};
   std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";

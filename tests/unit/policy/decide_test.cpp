@@ -77,7 +77,8 @@ TEST(SpareGpu, IsUsedWhenOneIsOffered) {
   Job job("t.py", preset("cluster"));
   EXPECT_EQ(Job(job).fail(Cause::gpu_hardware).exit_status, 75);
   job.facts.gpu_swap = {{"0", "7"}, "GPU 1 is lost"};
-  EXPECT_THAT(*job.fail(Cause::gpu_hardware).adjustments.gpus, ElementsAre("0", "7"));
+  job.fail(Cause::gpu_hardware);
+  EXPECT_THAT(job.launch().workload.gpus, ElementsAre("0", "7"));
   EXPECT_FALSE(job.fail(Cause::gpu_hardware).relaunch);
 }
 

@@ -1,0 +1,56 @@
+#include "relaunching.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "safelaunch/facts/files.hpp"
+#include "safelaunch/plan/make_plan.hpp"
+#include "safelaunch/policy/script.hpp"
+#include "safelaunch/util/error.hpp"
+
+namespace safelaunch::launcher {
+namespace {
+
+void check_setting_name(const std::string& flag, const std::string& name) {
+  if (name.empty() || (!policy::normal_name(name).empty() && name.find_first_of("= \t") == std::string::npos))
+    return;
+  throw util::UsageError(flag + " is '" + name + "'; expected the name of the script's flag alone, as in " +
+                         flag + "=--bs");
+}
+
+}  // namespace
+
+std::optional<policy::Policy> policy_for_launch(plan::Options& options,
+                                                const model::Environment& environment) {
+  check_setting_name("--batch-arg", options.batch_arg);
+  check_setting_name("--accum-arg", options.accum_arg);
+  if (!options.batch_arg.empty() &&
+      policy::normal_name(options.batch_arg) == policy::normal_name(options.accum_arg)) {
+    throw util::UsageError("--batch-arg and --accum-arg name the same setting");
+  }
+  if (options.policy.empty()) return std::nullopt;
+  if (environment.contains(plan::enclosing_run_variable)) {
+    // The outer one's variable reaches us too, and is no news.
+    if (model::lookup(environment, "SAFELAUNCH_POLICY") != options.policy) {
+      options.notices.emplace_back(
+          "--policy has no effect inside another safelaunch, which does the relaunching");
+    }
+    return std::nullopt;
+  }
+  auto policy = facts::read_policy(options.policy);
+  policy::use_own_names(policy.recipes, options.batch_arg, options.accum_arg);
+  policy.max_restarts = options.max_restarts.value_or(policy.max_restarts);
+  options.max_restarts = policy.max_restarts;
+  // HANG
+  return policy;
+}
+
+Arguments launcher_words(const Arguments& arguments, const Arguments& command) {
+  // A "--" right after the script is not part of the command.
+  const auto start = arguments.end() - std::ssize(command);
+  Arguments words(arguments.begin(), start - (std::equal(command.begin(), command.end(), start) ? 0 : 1));
+  words.insert(words.begin(), program_invocation_name);
+  return words;
+}
+
+}  // namespace safelaunch::launcher

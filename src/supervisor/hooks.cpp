@@ -1,0 +1,112 @@
+#include "safelaunch/supervisor/hooks.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "safelaunch/process/spawn.hpp"
+#include "safelaunch/process/tree.hpp"
+#include "safelaunch/util/text.hpp"
+
+namespace safelaunch::supervisor {
+namespace {
+
+constexpr size_t most_hook_output = size_t{64} << 10;
+constexpr util::Seconds wait_for_killed_hook{5};
+
+class HookRun {
+ public:
+  explicit HookRun(JobContext& job) : job_(job), timer_(job.loop) {
+    earlier_listener_ = job.signals.listen([this](int signal) {
+      if (signal == SIGCHLD) return reap();
+      interrupted_ |= job_.signals.stops_job(signal);
+      earlier_listener_(signal);
+    });
+  }
+  HookRun(const HookRun&) = delete;
+  HookRun& operator=(const HookRun&) = delete;
+  ~HookRun() { job_.signals.listen(std::move(earlier_listener_)); }
+
+  /// What went wrong, or nothing. Throws std::system_error if it cannot start.
+  std::string run(process::SpawnRequest request, util::Seconds timeout) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(util::last_error());
+    std::string output;
+    process::Reader reader(
+        job_.loop, util::Fd(ends[0]),
+        [&](std::string_view bytes) { output += bytes.substr(0, most_hook_output - output.size()); }, [] {});
+    {
+      const util::Fd writing_end(ends[1]);
+      request.output = {ends[1], ends[1]};
+      pid_ = process::spawn(request, job_.lifeline.inheritance);
+    }
+    reap();
+    timer_.start(timeout, [] {});
+    job_.loop.run_until([this] { return exit_ || interrupted_ || !timer_.pending(); });
+    const auto exit = exit_;
+    end_what_is_left();
+    reader.drain();
+    if (!output.empty()) job_.console.print(output.ends_with('\n') ? output : output + "\n");
+    if (exit) return exit->ok() ? "" : model::describe(*exit);
+    return interrupted_ ? "was interrupted" : "was killed after " + util::format_duration(timeout);
+  }
+
+ private:
+  void reap() {
+    const auto reaping = process::reap_children();
+    children_left_ = reaping.children_left;
+    for (const auto& child : reaping.ended) {
+      if (child.pid == pid_ && !exit_) exit_ = child.exit;
+    }
+  }
+
+  /// Or the next attempt would take it for one of its own processes.
+  void end_what_is_left() {
+    const auto deadline = process::monotonic_now() + wait_for_killed_hook;
+    while (children_left_ && process::monotonic_now() < deadline) {
+      if (!exit_) ::kill(-pid_, SIGKILL);
+      process::kill_descendants();
+      timer_.start(util::Seconds(0.1), [] {});
+      job_.loop.run_until([this] { return !children_left_ || !timer_.pending(); });
+    }
+  }
+
+  JobContext& job_;
+  process::Timer timer_;
+  std::function<void(int)> earlier_listener_;
+  int pid_ = 0;
+  std::optional<model::Exit> exit_;
+  bool children_left_ = false;
+  bool interrupted_ = false;
+};
+
+}  // namespace
+
+void run_hooks(JobContext& job, const std::vector<policy::Hook>& hooks, policy::HookEvent event,
+               model::Cause cause) {
+  const std::string name(policy::hook_event_names.at(static_cast<size_t>(event)));
+  for (const auto& hook : hooks) {
+    if (job.outside_signal || std::ranges::count(hook.on, event) == 0) continue;
+    const std::string report = std::filesystem::absolute(job.run_directory.path() / "report.json");
+    process::SpawnRequest request{.argv = hook.command, .environment = job.site.inherited};
+    request.argv.push_back(report);
+    request.environment["SAFELAUNCH_REPORT"] = report;
+    request.environment["SAFELAUNCH_EVENT"] = name;
+    request.environment["SAFELAUNCH_CAUSE"] = model::name_of(cause);
+    std::string problem;
+    try {
+      problem = HookRun(job).run(std::move(request), hook.timeout);
+    } catch (const std::system_error& error) {
+      problem = fmt::format("could not start ({})", error.code().message());
+    }
+    if (!problem.empty()) {
+      job.console.say(
+          fmt::format("the {} hook `{}` {}", name, util::printable(policy::describe(hook), 60), problem));
+    }
+  }
+}
+
+}  // namespace safelaunch::supervisor
