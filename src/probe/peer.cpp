@@ -167,7 +167,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
     return std::nullopt;
   }
   if (kind == "store") return News{News::Kind::store_request, event.at("port")};
-  if (kind == "relaunch") return News{News::Kind::note, event.at("note")};
+  if (kind == "relaunch") return News{News::Kind::note, event.at("note").dump()};
   if (kind == "spawned") {
     peer_.spawn_index = field<int>(event, "index");
     return std::nullopt;

@@ -33,11 +33,13 @@ void ProbeLink::prepare(size_t process, model::Environment& environment) {
 
 void ProbeLink::hear(const probe::Peer& peer, const probe::News& news) {
   using Kind = probe::News::Kind;
-  constexpr size_t most_notes = 1024;
+  constexpr size_t most_notes = 4096;
   if (news.kind == Kind::store_request) {
     auto* store = attempt_.store;
     server_.reply(peer, store != nullptr && news.text == std::to_string(store->port()) && store->hand_over());
-  } else if (news.kind == Kind::note && notes_.size() < most_notes) {
+  } else if (news.kind == Kind::note) {
+    // The first say how the script started, and the last what it saved.
+    if (notes_.size() == most_notes) notes_.erase(notes_.begin() + most_notes / 2);
     notes_.push_back(news.text);
   } else if ((news.kind == Kind::introduced && !peer.forked) ||
              (news.kind == Kind::milestone && peer.group_rank && !peer.record.joined_group)) {

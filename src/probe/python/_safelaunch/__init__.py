@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from . import channel, failures, identity, position, torch_hooks
+from . import channel, failures, hooks, identity, position, relaunch, torch_hooks
 
 
 def start() -> None:
@@ -18,6 +18,7 @@ def start() -> None:
     failures.install()
     position.install()
     torch_hooks.install()
+    hooks.quietly(relaunch.install)
     os.register_at_fork(after_in_child=_start_over_in_child)
 
 
