@@ -10,20 +10,21 @@ import pytest
 pytestmark = pytest.mark.torch
 
 JOBS = Path(__file__).parent / "recovery_jobs"
-OLD_PYTHON = os.environ.get("SAFELAUNCH_TEST_OLD_PYTHON")
-PYTHONS = [
-    pytest.param(sys.executable, id="current"),
-    pytest.param(
-        OLD_PYTHON,
-        id="old",
-        marks=[
-            pytest.mark.extended,
-            pytest.mark.skipif(
-                not OLD_PYTHON, reason="SAFELAUNCH_TEST_OLD_PYTHON names no Python with transformers 4"
-            ),
-        ],
-    ),
-]
+
+
+def pythons(variable, what):
+    """This Python, and in the extended run the one that `variable` names."""
+    other = os.environ.get(variable)
+    marks = [
+        pytest.mark.extended,
+        pytest.mark.skipif(not other, reason=f"{variable} names no Python with {what}"),
+    ]
+    return [pytest.param(sys.executable, id="current"), pytest.param(other, id="old", marks=marks)]
+
+
+TORCHES = pythons("SAFELAUNCH_TEST_OLD_PYTHON", "an old torch")
+# Late releases of transformers 4 refuse to resume on a torch before 2.6.
+TRANSFORMERS = pythons("SAFELAUNCH_TEST_TRANSFORMERS4_PYTHON", "transformers 4 and torch 2.6 or later")
 
 
 def quick_policy(box, text=""):
@@ -40,7 +41,6 @@ def result_in(folder):
 
 def test_a_ddp_job_gets_past_one_fault_after_another_with_the_same_weights(box):
     job = (JOBS / "ddp.py", "--batch_size", 8, "--grad_accum", 1, "--num_workers", 1)
-    assert box.run("--run-dir", "calm", "--nproc", 2, *job, "--save_dir", "a").returncode == 0
     result = box.run("--nproc", 2, "--policy", quick_policy(box), *job, "--save_dir", "b", "--faults")
     assert result.returncode == 0, result.stderr
     expected = [
@@ -53,7 +53,8 @@ def test_a_ddp_job_gets_past_one_fault_after_another_with_the_same_weights(box):
     ]
     assert actions(box.report()) == [[]] + [[action, "resume"] for action in expected]
     assert "export NCCL_IB_DISABLE=1" in result.stderr.splitlines()[-1]
-    assert result_in(box.path / "b") == pytest.approx(result_in(box.path / "a"), abs=1e-6)
+    weights = result_in(box.path / "b")
+    assert weights["trained"] == pytest.approx(weights["undisturbed"], abs=1e-6)
 
 
 def test_a_script_that_starts_afresh_is_stopped_before_it_overwrites_its_checkpoint(box):
@@ -75,7 +76,7 @@ def test_a_script_that_starts_afresh_is_stopped_before_it_overwrites_its_checkpo
     assert box.report()["diagnosis"]["cause"] == "killed"
 
 
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("python", TORCHES)
 def test_a_spawned_job_that_crashes_in_a_hard_coded_nccl_runs_as_one_job_under_gloo(box, python):
     # As if the user had already tried all but one of the switches.
     tried = {"NCCL_IB_DISABLE": 1, "NCCL_SHM_DISABLE": 1, "NCCL_NVLS_ENABLE": 0, "NCCL_CUMEM_ENABLE": 0}
@@ -94,7 +95,7 @@ def trainer(python, folder, *more):
     )
 
 
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("python", TRANSFORMERS)
 def test_a_trainer_resumes_with_half_the_batch_and_reaches_the_same_weights(box, python):
     assert box.run("--run-dir", "calm", "--nproc", 2, *trainer(python, "a")).returncode == 0
     result = box.run("--nproc", 2, "--policy", "oom", *trainer(python, "b", "--oom_at_step", 7))
@@ -124,7 +125,7 @@ def test_a_trainer_that_ignores_a_change_is_stopped_before_its_first_step(box, f
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("python", TRANSFORMERS)
 def test_a_trainer_that_picks_its_own_checkpoint_skips_the_half_written_one(box, python):
     words = trainer(python, "b", "--oom_at_step", 7, "--flaw", "picks-highest")
     script = box.write("train.sh", " ".join(map(str, words[1:])))
