@@ -41,6 +41,7 @@ std::optional<policy::Policy> policy_for_launch(plan::Options& options,
   policy::use_own_names(policy.recipes, options.batch_arg, options.accum_arg);
   policy.max_restarts = options.max_restarts.value_or(policy.max_restarts);
   options.max_restarts = policy.max_restarts;
+  if (!options.hang_timeout) options.hang_timeout = policy.hang_timeout;
   return policy;
 }
 

@@ -22,8 +22,8 @@ constexpr auto transport_switches = std::to_array<TransportSwitch>({
     {model::Hint::transport_ib, "NCCL_IB_DISABLE", "1", "nodes talk over TCP"},
     {model::Hint::transport_shm, "NCCL_SHM_DISABLE", "1", "NCCL leaves /dev/shm alone"},
     {model::Hint::transport_nvls, "NCCL_NVLS_ENABLE", "0", "no NVSwitch offload"},
-    {model::Hint::transport_cumem, "NCCL_CUMEM_HOST_ENABLE", "0", "host buffers in /dev/shm", false},
     {model::Hint::transport_cumem, "NCCL_CUMEM_ENABLE", "0", "no cuMem allocations"},
+    {model::Hint::transport_cumem, "NCCL_CUMEM_HOST_ENABLE", "0", "host buffers in /dev/shm", false},
 });
 
 /// Whether NCCL itself is a suspect, so that a change with no evidence for it is worth trying.

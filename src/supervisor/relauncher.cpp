@@ -65,12 +65,13 @@ bool Relauncher::prepare_next(const AttemptResult& failed, const model::Diagnosi
 void Relauncher::record(const policy::Policy& policy, const AttemptResult& failed,
                         const model::Diagnosis& diagnosis) {
   gatherer_.add_attempt(policy.recipes, failed.evidence, diagnosis, decision_.adjustments);
-  history_.push_back({.adjustments = decision_.adjustments,
-                      .remedy = decision_.remedy,
-                      .diagnosis = diagnosis,
-                      .worker_statuses = policy::culprit_statuses(failed.evidence, diagnosis),
-                      .healthy_for = policy::healthy_time(failed.evidence, diagnosis, policy.hang_timeout),
-                      .checkpointed_at = gatherer_.checkpointed_at()});
+  history_.push_back(
+      {.adjustments = decision_.adjustments,
+       .remedy = decision_.remedy,
+       .diagnosis = diagnosis,
+       .worker_statuses = policy::culprit_statuses(failed.evidence, diagnosis),
+       .healthy_for = policy::healthy_time(failed.evidence, diagnosis, job_.options.hang_timeout),
+       .checkpointed_at = gatherer_.checkpointed_at()});
 }
 
 bool Relauncher::restart_or_suggest(const AttemptResult& failed, const model::Diagnosis& diagnosis) {

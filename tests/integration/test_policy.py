@@ -251,3 +251,10 @@ def test_checkpoints_that_cannot_be_resumed_stop_the_run(box):
     result = box.run("--policy", retry_policy(box, "resume.allow_start_over = true"), *command)
     assert "from the start, as the policy allows" in result.stderr
     assert (box.path / "out/weights.pt").read_text() == "x\n" * 3
+
+
+def test_a_policys_hang_timeout_stops_a_hung_job_for_a_retry(box):
+    box.write("t.py", "import os, time\nif os.environ['TORCHELASTIC_RESTART_COUNT'] == '0': time.sleep(1000)")
+    hang = policy(box, "hang_timeout = 5\n[[rule]]\ncauses = 'hang'\nactions = 'retry'")
+    assert box.run("--policy", hang, "t.py").returncode == 0
+    assert (box.report()["outcome"], box.report()["diagnosis"]["cause"]) == ("recovered", "hang")
