@@ -1,6 +1,7 @@
 """A Hugging Face Trainer job that runs out of memory from --oom_at_step on, if its batch is above 4."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ class Faults:
     flaw: str = ""
 
 
+# Or accelerate names the device "cpu:0", to which transformers 4 cannot load an optimizer.
+os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
 args, faults = HfArgumentParser((TrainingArguments, Faults)).parse_args_into_dataclasses()
 output = Path(args.output_dir)
 seen = {"batches": set(), "steps": []}
