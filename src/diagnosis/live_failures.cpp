@@ -59,6 +59,22 @@ void name_the_killed(const model::Evidence& evidence, Failures& failures) {
     if (!failure.rank && failure.cause == Cause::killed && failure.exit && !failure.late)
       failure.rank = first->rank;
   }
+  // Lightning's rank 0 is the others' parent, and may die of the loss before it can report the signal.
+  const bool missed = std::ranges::any_of(failures, [](const Failure& failure) {
+    return failure.strong() && !failure.late &&
+           (failure.cause == Cause::peer_lost || failure.role == Role::transport);
+  });
+  const bool accounted = std::ranges::any_of(failures, [&](const Failure& failure) {
+    return failure.strong() && !failure.late && (failure.rank == first->rank || failure.role == Role::stop);
+  });
+  if (!missed || accounted || (first->stopped_by_us && first->ended >= first->stopped_by_us)) return;
+  Failure failure = failure_of_rank(evidence, *first);
+  failure.role = Role::crash;
+  failure.cause = Cause::killed;
+  failure.confidence = Confidence::medium;
+  failure.headline = "vanished without an exception or an exit, as after SIGKILL";
+  failure.time = first->ended;
+  failures.push_back(std::move(failure));
 }
 
 Failure early_exit_of(Failure failure) {

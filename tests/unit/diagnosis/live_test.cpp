@@ -128,6 +128,12 @@ TEST_F(LiveRun, AWrappedRankThatVanishedFirstIsTheOneKilled) {
     rank = {.rank = rank.rank, .ended = Seconds(rank.rank == 1 ? 7 : 8), .probe = model::ProbeRecord{}};
   evidence.ranks.insert(evidence.ranks.begin(), {.exit = model::Exit{.code = 247}, .ended = Seconds(9)});
   EXPECT_EQ(verdict_of(result()), "killed.1");
+
+  // Also where no launcher reports the signal, if a peer lost it.
+  evidence.ranks[0].exit = {.code = 1};
+  EXPECT_EQ(verdict_of(result()), "unknown.null");
+  prints(0, lost_peer, 7.5);
+  EXPECT_EQ(verdict_of(result()), "killed.1");
 }
 
 TEST_F(LiveRun, ACrashInsideNcclIsHinted) {
