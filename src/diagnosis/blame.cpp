@@ -9,6 +9,7 @@ namespace {
 bool fails_like(const Failure& root, const Failure& other) {
   if (other.explained || (root.strong() && !other.strong() && other.signature != root.signature))
     return false;
+  if (other.role == Role::cleanup) return false;
   if (other.role == Role::exit) return root.role == Role::exit && other.cause == root.cause && !other.late;
   if (root.role == Role::exception) {
     return other.role == Role::exception && other.value("exception") == root.value("exception");

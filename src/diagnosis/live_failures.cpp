@@ -77,6 +77,32 @@ void name_the_killed(const model::Evidence& evidence, Failures& failures) {
   failures.push_back(std::move(failure));
 }
 
+/// A traceback from a script's top level looks the same whether it was caught, was a child's, or was the end.
+/// It counts as caught where the probe would have reported an uncaught one, or its process died of something
+/// else.
+void doubt_tracebacks(const model::Evidence& evidence, Failures& failures) {
+  const bool any_probe =
+      std::ranges::any_of(evidence.ranks, [](const auto& rank) { return rank.probe.has_value(); });
+  const auto ends = [&](Cause cause) {
+    return std::ranges::any_of(failures, [&](const Failure& failure) {
+      const bool of_a_worker = failure.rank || cause == Cause::killed;
+      return failure.exit && !failure.late && failure.cause == cause && of_a_worker;
+    });
+  };
+  const bool only_killed = ends(Cause::killed) && !ends(Cause::unknown);
+  for (auto& failure : failures) {
+    if (failure.severity != Severity::raised || failure.role > Role::wrapper || failure.quote.line == 0)
+      continue;
+    const auto rank = std::ranges::find(evidence.ranks, failure.rank, &RankEvidence::rank);
+    const bool live = failure.rank && rank != evidence.ranks.end();
+    const bool died_otherwise =
+        live && rank->exit && (rank->exit->signal == SIGKILL || rank->exit->signal == SIGSEGV);
+    if (live ? rank->probe || rank->stopped_by_us || died_otherwise : any_probe || only_killed) {
+      failure.severity = Severity::printed;
+    }
+  }
+}
+
 Failure early_exit_of(Failure failure) {
   failure.role = Role::exit;
   failure.cause = Cause::early_exit;
@@ -164,6 +190,7 @@ void add_live_failures(const model::Evidence& evidence, Failures& failures) {
   for (const auto& rank : evidence.ranks) {
     if (auto failure = end_of(evidence, rank)) failures.push_back(std::move(*failure));
   }
+  doubt_tracebacks(evidence, failures);
   name_the_killed(evidence, failures);
 }
 

@@ -163,6 +163,10 @@ void classify_exit(Failure& failure, const model::Exit& exit) {
   };
   switch (exit.signal) {
     case 0:
+      if (exit.code == 126 || exit.code == 127) {
+        return set(Role::exit, Cause::usage_error, Confidence::medium,
+                   describe(exit) + ": a shell could not find or run a command");
+      }
       return set(Role::exit, Cause::unknown, Confidence::low);
     case SIGSEGV:
       return set(Role::crash, Cause::segfault, Confidence::high);

@@ -137,8 +137,7 @@ const Failure* deeper_than(const Failure& root, const Failures& failures) {
   }
   if (root.role != Role::crash) return nullptr;
   return cause_where([&](const Failure& other) {
-    if (root.cause == Cause::killed)
-      return other.cause == Cause::host_oom && (other.strong() || compatible(other));
+    if (root.cause == Cause::killed) return other.cause == Cause::host_oom && other.strong();
     if (root.cause == Cause::shm_exhausted)
       return other.cause == Cause::shm_exhausted || other.cause == Cause::disk_full;
     const bool just_before = other.log == root.log && other.position + 12 >= root.position;

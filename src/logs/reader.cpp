@@ -43,6 +43,13 @@ bool is_metric(std::string_view name, std::string_view body) {
   return is_digit(at(body, value)) && at(body, skip(body, value, is_digit)) == '.' && name != "KeyError";
 }
 
+/// Whether a line says that the error just before it was dealt with.
+bool announces_recovery(std::string_view body) {
+  constexpr size_t longest = 200;
+  return body.size() < longest && (has(body, "alling back") || starts_with_folded(body, "skipping") ||
+                                   starts_with_folded(body, "retrying"));
+}
+
 const Signature& any_exception() {
   static const Signature signature{.finding = {.signature = "exception",
                                                .role = model::Role::exception,
@@ -158,6 +165,11 @@ void Reader::read_piece(const Prefixed& line, bool joined) {
   } else if (open && traceback.read_source(body) &&
              !has_any(body, {"NCCL WARN", "] ", "rror: ", "what():"})) {
     return;
+  } else if (traceback.in_message(position_) && announces_recovery(body)) {
+    model::Finding* last = store_.recent(position_ - 1);
+    if (last != nullptr && last->chain == traceback.chain() && last->severity < Severity::fatal)
+      last->severity = Severity::handled;
+    traceback.end_message();
   } else if (line.warning) {
     traceback.end_message();
   }

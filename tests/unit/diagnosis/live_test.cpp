@@ -136,6 +136,39 @@ TEST_F(LiveRun, AWrappedRankThatVanishedFirstIsTheOneKilled) {
   EXPECT_EQ(verdict_of(result()), "killed.1");
 }
 
+constexpr auto top_level_traceback =
+    "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    f()\nImportError: no "
+    "kernels\n";
+
+TEST_F(LiveRun, ATracebackOnARankThatWeStoppedLosesToOneThatDied) {
+  prints(0, top_level_traceback, 2);
+  ends(1, {.code = 1}, 9);
+  EXPECT_EQ(verdict_of(result()), "unknown.1");
+}
+
+TEST_F(LiveRun, AnEarlierTracebackDoesNotExplainAKill) {
+  prints(1, top_level_traceback, 2);
+  ends(1, {.signal = SIGKILL}, 9);
+  EXPECT_EQ(verdict_of(result()), "killed.1");
+}
+
+TEST_F(LiveRun, ATracebackThatTheProbeDidNotReportWasCaught) {
+  prints(1, top_level_traceback, 2);
+  evidence.ranks[1].probe = {.exceptions = {{.type = "KeyError", .fatal = true, .time = Seconds(8)}}};
+  evidence.logs.push_back(
+      logs::digest_of_probe(signatures(), *evidence.ranks[1].probe, {.owner = {.rank = 1}}));
+  ends(1, {.code = 1}, 9);
+  EXPECT_EQ(verdict_of(result()), "python-exception.1");
+}
+
+TEST(TopLevelTraceback, InALogLosesToAKillAndToWordsOfRecovery) {
+  const std::string text = top_level_traceback;
+  EXPECT_EQ(verdict_of(diagnose_text(text + "failed (exitcode: 1) local_rank: 1")), "import-error.1");
+  EXPECT_EQ(verdict_of(diagnose_text(text + "failed (exitcode: -9) local_rank: 1")), "killed.1");
+  EXPECT_EQ(verdict_of(diagnose_text(text + "falling back\nfailed (exitcode: 1) local_rank: 1")),
+            "unknown.1");
+}
+
 TEST_F(LiveRun, ACrashInsideNcclIsHinted) {
   ends(2, {.signal = SIGSEGV}, 9);
   evidence.host->kernel_lines = {"python[102]: segfault at 0 ip 1 sp 2 error 4 in libnccl.so.2[7f00+10]"};
