@@ -19,7 +19,7 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() {
-    if (drawn_) util::write_all(STDERR_FILENO, "\r\x1b[K");
+    if (drawn_) std::ignore = util::write_all(STDERR_FILENO, "\r\x1b[K");
   }
 
   void show(uint64_t done) {
@@ -32,7 +32,7 @@ class ProgressBar {
       text += fmt::format(" of {} [{:<{}}]", util::format_bytes(total_),
                           std::string(std::min(done, total_) * width / total_, '#'), width);
     }
-    util::write_all(STDERR_FILENO, "\r\x1b[K" + text);
+    std::ignore = util::write_all(STDERR_FILENO, "\r\x1b[K" + text);
   }
 
  private:
