@@ -24,7 +24,7 @@ bool is_launcher_command(const std::vector<std::string>& command) {
   const std::string name = word->substr(word->rfind('/') + 1);
   return name == "torchrun" || name == "torch.distributed.run" || name == "torch.distributed.launch" ||
          name == "deepspeed" || name == "accelerate.commands.launch" ||
-         (name == "accelerate" && ++word != command.end() && *word == "launch");
+         (name == "accelerate" && word + 1 != command.end() && word[1] == "launch");
 }
 
 std::optional<int> own_rank(const Peers& peers, const Peer& peer) {

@@ -61,11 +61,12 @@ RunDirectory::RunDirectory(const std::string& chosen, Console& console)
     return;
   }
   const bool in_use = error == std::errc::operation_would_block;
-  if (!in_use || claim(wanted / new_run_name())) claim(temporary_root() / ("safelaunch-" + new_run_name()));
+  const bool homeless = (!in_use || claim(wanted / new_run_name())) &&
+                        claim(temporary_root() / ("safelaunch-" + new_run_name()));
   console_.warn_once(
       "files",
       fmt::format("cannot use {} ({}); {}", wanted.string(), in_use ? "another job has it" : error.message(),
-                  path_.empty() ? "the job goes on without a report" : "using " + path_.string()));
+                  homeless ? "the job goes on without a report" : "using " + path_.string()));
 }
 
 std::error_code RunDirectory::claim(const fs::path& path) {
