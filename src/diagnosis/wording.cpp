@@ -139,10 +139,9 @@ std::vector<model::Quote> quotes_of(const model::Evidence& evidence, const Failu
     const bool dying = other.role == Role::crash && other.cause == root.cause && !other.exit && same_process;
     if (dying || (other.speaker == root.speaker && nearby && other.role <= Role::symptom) ||
         (share_chain(root, other) && other.role != Role::exit) ||
-        (same_process && other.quote.text == root.quote.text)) {
-      add(other.quote);
-    } else if (root.cause == Cause::early_exit && other.role == Role::symptom &&
-               told.insert(other.signature).second) {
+        (same_process && other.quote.text == root.quote.text) ||
+        (root.cause == Cause::early_exit && other.role == Role::symptom &&
+         told.insert(other.signature).second)) {
       add(other.quote);
     }
   }
