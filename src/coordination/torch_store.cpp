@@ -7,9 +7,6 @@
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::coordination {
-namespace {
-
-constexpr uint32_t validation_number = 0x3C85F7CE;
 
 enum class Verb : uint8_t {
   validate,
@@ -32,6 +29,10 @@ enum class Verb : uint8_t {
   list_keys,
   barrier,
 };
+
+namespace {
+
+constexpr uint32_t validation_number = 0x3C85F7CE;
 
 // Each verb's arguments: s is a string behind its 8-byte length, 4 and 8 are integers of that many bytes, and
 // a leading * repeats the rest as often as an 8-byte count says. Integers are in the host's byte order.
