@@ -139,6 +139,9 @@ def test_more_ranks_than_the_soft_limit_on_files_allows(box):
     assert (result.returncode, result.stdout, result.stderr) == (0, "up\n" * 40, "")
 
 
+@pytest.mark.skipif(
+    "UBSAN_OPTIONS" in os.environ, reason="UBSan's own checks need the descriptors that this uses up"
+)
 def test_a_rank_that_cannot_start_stops_those_that_did(box):
     result = box.run("-c", f"ulimit -n 64; {BINARY} --nproc 40 -- sleep 1000", program=["bash"])
     assert result.returncode == 1 and box.report()["diagnosis"]["cause"] == "resource-limit"
