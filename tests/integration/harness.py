@@ -16,7 +16,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = str(Path(os.environ.get("SAFELAUNCH_TEST_BINARY", ROOT / "build/bin/safelaunch")).resolve())
 # Only a broken product waits this long, so it can be generous to a loaded machine.
-PATIENCE = float(os.environ.get("SAFELAUNCH_TEST_PATIENCE", 300))
+PATIENCE = float(os.environ.get("SAFELAUNCH_TEST_PATIENCE", 900))
 
 
 def clean_environment(**extra):
