@@ -20,11 +20,11 @@ function(safelaunch_embed target function base)
   set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-# safelaunch_worker_library(TARGET NAME SOURCE INCLUDER) builds NAME.so from SOURCE, for INCLUDER, a source of
+# safelaunch_worker_library(TARGET NAME SOURCES INCLUDER) builds NAME.so from SOURCES, for INCLUDER, a source of
 # TARGET, to embed. It finds the file's path in WORKER_LIBRARY_FILE.
-function(safelaunch_worker_library target name source includer)
+function(safelaunch_worker_library target name sources includer)
   # Loaded into workers, so it takes none of our flags, sanitizers or libraries with it.
-  add_library(${name} MODULE ${source})
+  add_library(${name} MODULE ${sources})
   set_target_properties(${name} PROPERTIES PREFIX "" UNITY_BUILD OFF)
   target_compile_options(${name} PRIVATE -fno-sanitize=all -fno-exceptions)
   target_link_options(${name} PRIVATE -fno-sanitize=all -s LINKER:--as-needed)

@@ -56,7 +56,7 @@ int launch_command(const Arguments& arguments) {
   if (options.preflight && !passes_preflight(options, site, preview)) return 1;
   if (options.dry_run) return print_and_succeed(plan::describe(preview));
 
-  return process::run_guarded(options.stop_signals, [&](process::Lifeline lifeline) {
+  return process::run_guarded(options.stop_signals, options.wrap, [&](process::Lifeline lifeline) {
     return supervisor::run_job(options, site, policy, std::move(lifeline));
   });
 }

@@ -90,6 +90,8 @@ std::vector<OptionSpec> own_options() {
        }},
       {"shutdown-timeout", "DURATION", theirs | ours, "how long workers get to stop before SIGKILL (30s)",
        [](Given& given, const Value& value) { given.options.shutdown_timeout = read_duration(value.text); }},
+      {"helper-timeout", "DURATION", ours, "how long to wait for an upload that outlasts the ranks (30m)",
+       [](Given& given, const Value& value) { given.options.helper_timeout = read_duration(value.text); }},
       {"hang-timeout", "DURATION", ours, "stop a job that makes no progress for this long (never)",
        [](Given& given, const Value& value) {
          given.options.hang_timeout = read_positive_duration(value.text);

@@ -60,7 +60,10 @@ std::optional<policy::Policy> policy_for_launch(plan::Options& options,
   policy.max_restarts = options.max_restarts.value_or(policy.max_restarts);
   options.max_restarts = policy.max_restarts;
   if (options.requeue) check_requeue(options, policy, environment);
-  if (!options.hang_timeout) options.hang_timeout = policy.hang_timeout;
+  if (!options.hang_timeout) {
+    options.hang_timeout = policy.hang_timeout;
+    options.hang_must_be_shown = policy.hang_must_be_shown;
+  }
   return policy;
 }
 

@@ -23,31 +23,43 @@ class Stepper {
   }
 
   Commands operator()(const Reaped& event) {
-    if (state_.stage == Stage::killing && event.anything_left) return {KillEverything{}};
+    if (all_ended() && !event.anything_left) state_.stage = Stage::over;
+    const bool judges_now = state_.spares_helpers && (event.only_helpers || state_.stage == Stage::running);
+    if (all_ended() && judges_now && state_.stage < Stage::ranks_ended) state_.stage = Stage::ranks_ended;
+    if (state_.stage == Stage::killing) return {KillEverything{}};
     if (!all_ended()) return {};
-    if (!event.anything_left) {
-      state_.stage = Stage::over;
-      return {};
-    }
-    switch (state_.stage) {
-      case Stage::running:
-        state_.stage = Stage::lingering;
-        return {SetDeadline{state_.timeouts.shutdown}};
-      case Stage::settling:
-        return stop(SIGTERM, state_.timeouts.shutdown);
-      case Stage::stopping:
-        return {StopHelpers{}};
-      default:
-        return {};
-    }
+    if (state_.stage == Stage::settling) return stop(SIGTERM, state_.timeouts.shutdown);
+    return state_.stage == Stage::stopping ? Commands{StopHelpers{}} : Commands{};
+  }
+
+  Commands operator()(const EndHelpers& /*event*/) {
+    if (state_.stage != Stage::ranks_ended) return {};
+    state_.spares_helpers = false;
+    return stop(SIGTERM, state_.timeouts.shutdown);
+  }
+
+  Commands operator()(const AwaitHelpers& /*event*/) {
+    if (state_.stage != Stage::ranks_ended) return {};
+    state_.stage = Stage::lingering;
+    state_.lingering_since = now_;
+    return {SetDeadline{state_.failed ? state_.timeouts.helper_look : idle_limit()}};
+  }
+
+  Commands operator()(const HelpersWorked& /*event*/) {
+    if (state_.stage != Stage::lingering) return {};
+    if (now_ - state_.lingering_since < state_.timeouts.helpers) return {SetDeadline{idle_limit()}};
+    state_.helpers_left_running = true;
+    state_.stage = Stage::over;
+    return {};
   }
 
   Commands operator()(const StopSignal& event) {
     const bool repeated = state_.outside_signal.has_value();
+    state_.spares_helpers = false;
     if (!repeated) {
       state_.outside_signal = event.signal;
       // Schedulers signal every process at once, so a rank can die of the signal before we hear of it.
-      const bool same_signal = (state_.stage == Stage::settling || state_.stage == Stage::over) &&
+      const bool same_signal = (state_.stage == Stage::settling || state_.stage >= Stage::ranks_ended) &&
                                state_.failed && all_failures_are(event.signal);
       state_.interrupted = state_.stage == Stage::running || same_signal;
       if (same_signal) state_.failed = false;
@@ -69,7 +81,8 @@ class Stepper {
       case Stage::settling:
         return stop(SIGTERM, state_.timeouts.shutdown);
       case Stage::lingering:
-        return stop(SIGTERM, state_.timeouts.helper_grace);
+        state_.spares_helpers = false;
+        return stop(SIGTERM, state_.failed ? state_.timeouts.shutdown : state_.timeouts.helper_grace);
       case Stage::stopping:
         return kill();
       case Stage::killing:
@@ -82,6 +95,10 @@ class Stepper {
   }
 
  private:
+  [[nodiscard]] util::Seconds idle_limit() const {
+    return std::max(state_.timeouts.shutdown, state_.timeouts.helper_look);
+  }
+
   [[nodiscard]] bool all_ended() const {
     return std::all_of(state_.processes.begin(), state_.processes.end(),
                        [](const ProcessState& process) { return process.exit.has_value(); });

@@ -47,6 +47,7 @@ struct Strings {
     gather(attempt.evidence);
     gather(attempt.diagnosis);
     gather(attempt.changes);
+    gather(attempt.warnings);
     for (auto& change : attempt.changes) {
       for (auto& [name, from, to] : change.settings) {
         if (from) settings.emplace_back(name, &*from);

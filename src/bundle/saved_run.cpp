@@ -78,6 +78,8 @@ model::Report parse_report(std::string_view text) {
                                .changes = field_of<std::vector<model::Change>>(attempt, "changes"),
                                .number = field_of<std::optional<int>>(attempt, "number")});
   }
+  if (!report.attempts.empty())
+    report.attempts.back().warnings = field_of<std::vector<model::Warning>>(json, "warnings");
   return report;
 }
 

@@ -38,7 +38,7 @@ void shift(model::Evidence& evidence, Seconds by) {
   for (auto& sample : evidence.gpus->samples) shift(sample.time, by);
 }
 
-/// A timeout on one node is the job's. Any other stall lasts only as long as every running node has one.
+/// A stall lasts only as long as every running node has one.
 std::optional<model::Stall> common_stall(const std::vector<Witnessed>& nodes) {
   std::optional<model::Stall> shortest;
   bool everywhere = true;
@@ -46,7 +46,6 @@ std::optional<model::Stall> common_stall(const std::vector<Witnessed>& nodes) {
     if (node.testimony == nullptr) continue;
     const auto& evidence = node.testimony->evidence;
     const auto& stall = evidence.stall;
-    if (stall && !stall->timeout_report.empty()) return stall;
     if (stall && (!shortest || stall->length < shortest->length)) shortest = stall;
     const auto finished = [](const auto& rank) { return rank.exit && !rank.stopped_by_us; };
     everywhere = everywhere && (stall || std::ranges::all_of(evidence.ranks, finished));

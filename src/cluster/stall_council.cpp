@@ -14,6 +14,7 @@ Level level_of_job(const Round& round) {
   Level alone = Level::stop;
   Level if_awaited = Level::stop;
   bool waiting = false;
+  bool may_stop = false;
   bool running = false;
   for (const auto& seat : round.roster->seats) {
     if (round.testimonies.contains(seat.id)) continue;
@@ -22,9 +23,11 @@ Level level_of_job(const Round& round) {
     alone = std::min(alone, quiet->second.level);
     if_awaited = std::min(if_awaited, quiet->second.level_if_awaited);
     waiting |= quiet->second.waiting;
+    may_stop |= quiet->second.may_stop;
     running = true;
   }
-  return !running ? Level::moving : waiting ? if_awaited : alone;
+  if (!running) return Level::moving;
+  return std::min(waiting ? if_awaited : alone, may_stop ? Level::stop : Level::warn);
 }
 
 Counts fewest_entered(const Round& round) {

@@ -12,6 +12,7 @@ void each_field(AttemptRecord& value, auto&& visit) {
   SAFELAUNCH_FIELD(diagnosis);
   SAFELAUNCH_FIELD(changes);
   SAFELAUNCH_FIELD(number);
+  SAFELAUNCH_FIELD(warnings);
 }
 
 }  // namespace safelaunch::model
@@ -77,6 +78,7 @@ void each_field(Quiet& value, auto&& visit) {
   SAFELAUNCH_FIELD(level);
   SAFELAUNCH_FIELD(level_if_awaited);
   SAFELAUNCH_FIELD(waiting);
+  SAFELAUNCH_FIELD(may_stop);
   SAFELAUNCH_FIELD(stuck_at);
 }
 

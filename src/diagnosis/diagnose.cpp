@@ -100,6 +100,11 @@ std::optional<model::Diagnosis> diagnose(const model::Evidence& evidence) {
   const bool saved = evidence.ranks.empty() && evidence.nodes.empty();
   const auto last_attempt = saved ? without_restarted_attempts(evidence) : std::nullopt;
   auto diagnosis = diagnose_attempt(last_attempt ? *last_attempt : evidence);
+  if (diagnosis && std::ranges::any_of(evidence.ranks, &model::RankEvidence::status_was_hidden)) {
+    diagnosis->details.emplace_back(
+        "The script around Python still exited with status 0. A pipe such as `| tee` does that, unless the "
+        "script has `set -o pipefail`.");
+  }
   if (diagnosis && !evidence.nested_launcher.empty()) {
     // Whatever then went wrong, this comes first.
     diagnosis->advice.insert(diagnosis->advice.begin(),

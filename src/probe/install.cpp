@@ -4,27 +4,27 @@
 #include "safelaunch/util/file.hpp"
 
 asm(".pushsection .rodata\n"
-    "safelaunch_crash_trace_start: .incbin \"" WORKER_LIBRARY_FILE
+    "safelaunch_probe_native_start: .incbin \"" WORKER_LIBRARY_FILE
     "\"\n"
-    "safelaunch_crash_trace_end:\n"
+    "safelaunch_probe_native_end:\n"
     ".popsection");
-extern "C" __attribute__((visibility("hidden"))) const char safelaunch_crash_trace_start[],
-    safelaunch_crash_trace_end[];
+extern "C" __attribute__((visibility("hidden"))) const char safelaunch_probe_native_start[],
+    safelaunch_probe_native_end[];
 
 namespace safelaunch::probe {
 
 std::span<const util::EmbeddedFile> python_files();
 
 void install(const std::filesystem::path& folder) {
-  // Python loads nothing before this file is there, and it sorts last.
-  if (std::filesystem::exists(folder / "sitecustomize.py")) return;
   std::filesystem::create_directories(folder / "_safelaunch");
+  std::filesystem::permissions(folder, std::filesystem::perms::owner_all);
   const auto write = [&](std::string_view name, std::string_view content) {
+    if (util::read_file(folder / name) == content) return;
     if (const auto error = util::replace_file(folder / name, content)) {
       throw std::system_error(error, "cannot write the probe to " + folder.string());
     }
   };
-  write("_safelaunch/crash_trace.so", {safelaunch_crash_trace_start, safelaunch_crash_trace_end});
+  write("_safelaunch/probe_native.so", {safelaunch_probe_native_start, safelaunch_probe_native_end});
   for (const auto& file : python_files()) write(file.name, file.text);
 }
 

@@ -83,8 +83,8 @@ std::string_view library_of(std::string_view line) {
 
 /// Code that only carries out, or passes on, what its caller asked for.
 bool is_plumbing(std::string_view library) {
-  constexpr std::array prefixes = {"crash_trace", "libc.",  "libc-",      "libpthread", "libstdc++",
-                                   "libgcc_s",    "libffi", "linux-vdso", "ld-"};
+  constexpr std::array prefixes = {"probe_native", "libc.",  "libc-",      "libpthread", "libstdc++",
+                                   "libgcc_s",     "libffi", "linux-vdso", "ld-"};
   return library.empty() || std::any_of(prefixes.begin(), prefixes.end(),
                                         [&](auto prefix) { return library.starts_with(prefix); });
 }
@@ -100,6 +100,10 @@ int signal_described_as(std::string_view text) {
 }
 
 }  // namespace
+
+bool PeerReader::is_introduction(std::string_view bytes) {
+  return bytes.starts_with(std::string("\n") + event_mark + R"({"event":"hello")");
+}
 
 std::vector<News> PeerReader::feed(std::string_view bytes, util::Seconds now) {
   std::vector<News> news;
@@ -136,6 +140,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
     peer_.slot = field<size_t>(event.at("slots"), socket_.c_str());
     peer_.forked = event.at("forked");
     peer_.command = event.at("command");
+    peer_.piped = event.at("piped");
     peer_.inherited_rank = field<int>(event, "rank") ? field<int>(event, "rank") : peer_.local_rank;
     record.versions["python"] = event.at("python");
     record.interpreter = field<std::string>(event, "interpreter").value_or("");
@@ -154,21 +159,26 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
     const bool fatal = raised.fatal;
     const auto id = event.at("id").get<uint64_t>();
     size_t index = 0;
-    while (index < exception_ids_.size() &&
-           (exception_ids_[index] != id || record.exceptions[index].message != raised.message))
+    while (index < peer_.exception_ids.size() &&
+           (peer_.exception_ids[index] != id || record.exceptions[index].message != raised.message))
       ++index;
-    if (index < exception_ids_.size()) {
+    if (index < peer_.exception_ids.size()) {
       record.exceptions[index].fatal |= fatal;
       // Its traceback has grown on the way out.
       record.exceptions[index].stack = std::move(raised.stack);
     } else if (index < most_exceptions) {
-      exception_ids_.push_back(id);
+      peer_.exception_ids.push_back(id);
       record.exceptions.push_back(std::move(raised));
     }
     return std::nullopt;
   }
   if (kind == "store") return News{News::Kind::store_request, event.at("port")};
   if (kind == "relaunch") return News{News::Kind::note, event.at("note").dump()};
+  if (kind == "record") return std::nullopt;
+  if (kind == "exec") {
+    peer_.replaced = true;
+    return std::nullopt;
+  }
   if (kind == "spawned") {
     peer_.spawn_index = field<int>(event, "index");
     return std::nullopt;
@@ -181,7 +191,6 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
   } else if (kind == "rendezvous") {
     peer_.can_answer = true;
     peer_.group_rank = field<int>(event, "rank");
-    peer_.aborts_on_timeout = event.at("aborts_on_timeout");
     record.entered_rendezvous = time;
     record.joined_group = record.left_group = std::nullopt;
   } else if (kind == "joined") {

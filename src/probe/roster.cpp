@@ -6,16 +6,6 @@
 namespace safelaunch::probe {
 namespace {
 
-/// The nearest Python process above it.
-const Peer* python_parent(const Peers& peers, const Peer& peer) {
-  for (const int ancestor : peer.ancestors) {
-    const auto found =
-        std::find_if(peers.rbegin(), peers.rend(), [&](const Peer& other) { return other.pid == ancestor; });
-    if (found != peers.rend()) return &*found;
-  }
-  return nullptr;
-}
-
 bool is_launcher_command(const std::vector<std::string>& command) {
   // Past the interpreter and its options.
   auto word = std::find_if(command.begin() + (command.empty() ? 0 : 1), command.end(),
@@ -48,6 +38,22 @@ std::optional<int> own_rank(const Peers& peers, const Peer& peer) {
 }
 
 }  // namespace
+
+const Peer* python_parent(const Peers& peers, const Peer& peer) {
+  // One that came later is a shell that has since become a Python.
+  const auto earlier =
+      std::find_if(peers.rbegin(), peers.rend(), [&](const Peer& other) { return &other == &peer; });
+  for (const int ancestor : peer.ancestors) {
+    const auto found =
+        std::find_if(earlier, peers.rend(), [&](const Peer& other) { return other.pid == ancestor; });
+    if (found != peers.rend()) return &*found;
+  }
+  return nullptr;
+}
+
+bool takes_part(const Peer& peer) {
+  return peer.record.entered_rendezvous || peer.spawn_index || is_launcher_command(peer.command);
+}
 
 const Peer* speaker_for(const Peers& peers, size_t slot) {
   const Peer* best = nullptr;

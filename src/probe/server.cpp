@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ranges>
 
+#include "safelaunch/process/peer_exit.hpp"
 #include "safelaunch/process/tree.hpp"
 
 namespace safelaunch::probe {
@@ -38,23 +40,61 @@ Server::Server(process::Loop& loop, const std::filesystem::path& socket, util::S
       listener_(loop, socket, [this](util::Fd connection, int pid) { add(std::move(connection), pid); }) {}
 
 void Server::add(util::Fd socket, int pid) {
-  auto& peer = peers_.emplace_back(Peer{.pid = pid, .ancestors = ancestors_of(pid)});
-  auto& connection = connections_.emplace_back(Connection{peer, PeerReader(peer, socket_, started_)});
+  auto& connection = connections_.emplace_back(Connection{pid, ancestors_of(pid)});
   connection.reader.emplace(
-      loop_, std::move(socket),
-      [this, &connection](std::string_view bytes) {
-        for (const auto& news : connection.parser.feed(bytes, process::monotonic_now() - started_)) {
-          on_news_(connection.peer, news);
-        }
-      },
-      [this, &peer] {
-        peer.ended = process::monotonic_now() - started_;
-        if (!tidy_.pending()) tidy_.start(util::Seconds(0.1), [this] { forget_ended(); });
-      });
+      loop_, std::move(socket), [this, &connection](std::string_view bytes) { read(connection, bytes); },
+      [this, &connection] { end(connection); });
+  connection.reader->on_descriptor([&connection](util::Fd memory) {
+    // The introduction can come in the same read, and the record is then the new peer's.
+    connection.memory = std::make_shared<Record>(std::move(memory));
+  });
+}
+
+Peer& Server::peer_of(Connection& connection, bool is_new) {
+  // What the process has said on its other connections comes first.
+  for (auto& other : connections_) {
+    if (&other == &connection) break;
+    if (other.pid == connection.pid && !other.being_read) other.reader->drain();
+  }
+  const auto known = std::ranges::find(peers_ | std::views::reverse, connection.pid, &Peer::pid);
+  if (!is_new && known.base() != peers_.begin()) {
+    known->ended.reset();
+    return *known;
+  }
+  const bool topmost =
+      std::ranges::find_first_of(peers_, connection.ancestors, {}, &Peer::pid) == peers_.end();
+  auto& peer =
+      peers_.emplace_back(Peer{.pid = connection.pid, .ancestors = connection.ancestors, .forked = true});
+  if (topmost && !peer.ancestors.empty())
+    peer.handle = std::make_shared<util::Fd>(process::handle_of_peer(connection.reader->fd()));
+  return peer;
+}
+
+void Server::read(Connection& connection, std::string_view bytes) {
+  connection.being_read = true;
+  if (connection.peer == nullptr) {
+    connection.peer = &peer_of(connection, PeerReader::is_introduction(bytes));
+    connection.parser.emplace(*connection.peer, socket_, started_);
+  }
+  if (connection.memory) connection.peer->shared = std::exchange(connection.memory, {});
+  auto* const outer = std::exchange(asker_, &connection);
+  for (const auto& news : connection.parser->feed(bytes, process::monotonic_now() - started_))
+    on_news_(*connection.peer, news);
+  asker_ = outer;
+  connection.being_read = false;
+}
+
+void Server::end(const Connection& connection) {
+  const auto goes_on = [&](const Connection& other) {
+    return other.peer == connection.peer && !other.reader->ended();
+  };
+  if (connection.peer != nullptr && std::ranges::none_of(connections_, goes_on))
+    connection.peer->ended = process::monotonic_now() - started_;
+  if (!tidy_.pending()) tidy_.start(util::Seconds(0.1), [this] { forget_ended(); });
 }
 
 void Server::forget_ended() {
-  connections_.remove_if([](const Connection& connection) { return connection.peer.ended.has_value(); });
+  connections_.remove_if([](const Connection& connection) { return connection.reader->ended(); });
   const auto is_bystander = [](const Peer& peer) {
     const bool imported_as_rank = peer.can_answer && peer.ancestors.size() <= 1;
     return peer.ended && !peer.record.entered_rendezvous && !peer.ancestors.empty() && !imported_as_rank;
@@ -64,15 +104,11 @@ void Server::forget_ended() {
   peers_.remove_if([&](const Peer& peer) { return is_bystander(peer) && excess-- > 0; });
 }
 
-void Server::send(const Connection& connection, char byte) {
-  ::send(connection.reader->fd(), &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
 void Server::ask_all(bool thorough) {
   for (const auto& connection : connections_) {
-    if (!is_listening(connection.peer)) continue;
-    connection.peer.answer.reset();
-    send(connection, thorough ? '!' : '?');
+    if (connection.peer == nullptr || !is_listening(*connection.peer)) continue;
+    connection.peer->answer.reset();
+    ::send(connection.reader->fd(), thorough ? "!" : "?", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 }
 
@@ -81,26 +117,27 @@ bool Server::all_answered() const {
                      [](const Peer& peer) { return peer.answer || !is_listening(peer); });
 }
 
-void Server::reply(const Peer& peer, bool yes) {
-  for (const auto& connection : connections_) {
-    if (&connection.peer == &peer) send(connection, yes ? 'y' : 'n');
-  }
+void Server::reply(std::string_view answer) {
+  ::send(asker_->reader->fd(), answer.data(), answer.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  ::shutdown(asker_->reader->fd(), SHUT_WR);
 }
 
-void Server::demand_dump(const Peer& peer) {
-  const auto ours = process::descendants_of(::getpid());
+void Server::demand_dump(int pid) {
   const bool is_ours =
-      std::any_of(ours.begin(), ours.end(), [&](const auto& process) { return process.pid == peer.pid; });
+      std::ranges::count(process::descendants_of(::getpid()), pid, &process::ProcessInfo::pid) > 0;
   // Without the handler, which goes as the interpreter exits, the signal would kill.
-  if (is_ours && !peer.ended &&
-      process::disposition(peer.pid, dump_signal) == process::Disposition::handled) {
-    ::syscall(SYS_tgkill, peer.pid, peer.pid, dump_signal);
-  }
+  if (is_ours && process::disposition(pid, dump_signal) == process::Disposition::handled)
+    ::syscall(SYS_tgkill, pid, pid, dump_signal);
 }
 
 void Server::drain() {
   listener_.accept_waiting();
-  for (auto& connection : connections_) connection.reader->drain();
+  for (auto& connection : connections_) {
+    if (!connection.being_read) connection.reader->drain();
+  }
+  for (auto& peer : peers_) {
+    if (peer.ended && peer.handle && !peer.exit) peer.exit = process::exit_of(*peer.handle);
+  }
 }
 
 }  // namespace safelaunch::probe

@@ -25,6 +25,13 @@ std::string kernel_wait_of(int pid) {
   return name == "0" ? "" : name;
 }
 
+uint64_t wakeups_of(int pid) {
+  constexpr std::string_view name = "\nvoluntary_ctxt_switches:";
+  const auto status = util::read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  const size_t at = status.find(name);
+  return at == std::string::npos ? 0 : std::strtoull(status.c_str() + at + name.size(), nullptr, 10);
+}
+
 bool awaits_our_terminal(int pid) {
   if (::isatty(STDIN_FILENO) != 1) return false;
   const auto call = util::read_file(fmt::format("/proc/{}/syscall", pid), 40).value_or("");

@@ -36,6 +36,16 @@ Inheritance take_inheritance() {
   return inheritance;
 }
 
+bool is_in_foreground() {
+  const util::Fd terminal(::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  return terminal && ::tcgetpgrp(terminal.get()) == ::getpgrp();
+}
+
+bool has_children() {
+  siginfo_t ignored{};
+  return ::waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 bool is_ignored(int signal) {
   struct sigaction action{};
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -57,7 +67,16 @@ sigset_t block_signals(std::set<int> signals) {
 [[noreturn]] void become_supervisor(Lifeline lifeline, const sigset_t& signals,
                                     const std::function<int(Lifeline)>& supervise) {
   // Out of reach of a signal to the launcher's process group, and of one by its name.
-  ::setsid();
+  if (lifeline.inheritance.terminal_group == 0) {
+    ::setsid();
+  } else {
+    ::setpgid(0, 0);
+    // Under `stty tostop`, writing from outside the foreground group would stop us.
+    sigset_t on_output;
+    sigemptyset(&on_output);
+    sigaddset(&on_output, SIGTTOU);
+    ::sigprocmask(SIG_BLOCK, &on_output, nullptr);
+  }
   ::prctl(PR_SET_NAME, "sl-supervisor");
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const rlim_t most = lifeline.inheritance.open_files.rlim_max;
@@ -78,27 +97,29 @@ sigset_t block_signals(std::set<int> signals) {
 
 model::Exit relay_until_exit(int supervisor, const sigset_t& signals, const util::Fd& to_supervisor) {
   while (true) {
-    const int signal = ::sigwaitinfo(&signals, nullptr);
+    siginfo_t origin{};
+    const int signal = ::sigwaitinfo(&signals, &origin);
     if (signal == SIGCHLD) {
       for (const auto& child : reap_children().ended) {
         if (child.pid == supervisor) return child.exit;
       }
     } else if (signal > 0) {
-      const auto byte = static_cast<char>(signal);
+      const auto byte =
+          static_cast<char>(signal | (origin.si_code == SI_KERNEL && signal != SIGHUP ? from_terminal : 0));
       [[maybe_unused]] const auto written = ::write(to_supervisor.get(), &byte, 1);
     }
   }
 }
 
 /// Ends the job of a supervisor that was killed. What the shell started before it became us is not the job's:
-/// it is older, or in our session, which no worker is.
-void end_orphaned_job(const ProcessInfo& supervisor) {
+/// it is older, or in our session.
+void end_orphaned_job(const ProcessInfo& supervisor, bool had_children) {
   for (int round = 0; round < 1000; ++round) {
     reap_children();
     bool found = false;
     for (const auto& child : descendants_of(::getpid())) {
       const bool older = std::pair(child.started, child.pid) < std::pair(supervisor.started, supervisor.pid);
-      if (child.parent != ::getpid() || child.session == ::getsid(0) || older) continue;
+      if (child.parent != ::getpid() || (had_children && (child.session == ::getsid(0) || older))) continue;
       for (const auto& below : descendants_of(child.pid)) ::kill(below.pid, SIGKILL);
       ::kill(child.pid, SIGKILL);
       found = true;
@@ -110,7 +131,8 @@ void end_orphaned_job(const ProcessInfo& supervisor) {
 
 }  // namespace
 
-int run_guarded(std::set<int> stop_signals, const std::function<int(Lifeline)>& supervise) {
+int run_guarded(std::set<int> stop_signals, bool share_terminal,
+                const std::function<int(Lifeline)>& supervise) {
   fill_standard_descriptors();
   stop_signals.insert({SIGTERM, SIGINT, SIGQUIT, SIGHUP});
   if (is_ignored(SIGHUP)) stop_signals.erase(SIGHUP);
@@ -119,6 +141,9 @@ int run_guarded(std::set<int> stop_signals, const std::function<int(Lifeline)>& 
 
   Lifeline lifeline{
       .stop_signals = stop_signals, .inheritance = take_inheritance(), .guardian_pid = ::getpid()};
+  if (share_terminal && proc_is_ours() && is_in_foreground())
+    lifeline.inheritance.terminal_group = ::getpgrp();
+  const bool had_children = has_children();
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw std::system_error(util::last_error(), "pipe");
   lifeline.from_guardian = util::Fd(ends[0]);
@@ -134,7 +159,7 @@ int run_guarded(std::set<int> stop_signals, const std::function<int(Lifeline)>& 
   const auto birth = inspect(supervisor);
   const auto exit = relay_until_exit(supervisor, signals, to_supervisor);
   if (exit.signal != 0) {
-    if (birth) end_orphaned_job(*birth);
+    if (birth) end_orphaned_job(*birth, had_children);
     std::ignore = util::write_all(
         STDERR_FILENO, fmt::format("safelaunch: its supervisor {}, so the job was killed\n", describe(exit)));
   }

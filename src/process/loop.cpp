@@ -1,6 +1,7 @@
 #include "safelaunch/process/loop.hpp"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,6 +9,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <cstring>
 
 namespace safelaunch::process {
 
@@ -132,11 +134,29 @@ void Reader::drain() {
   for (size_t total = 0, count = 1; total < most && count > 0; total += count) count = read_once();
 }
 
+ssize_t Reader::receive(char* buffer, size_t size) {
+  if (!on_descriptor_) return ::read(fd(), buffer, size);
+  iovec bytes{buffer, size};
+  int descriptor = -1;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
+  msghdr message{};
+  message.msg_iov = &bytes;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = CMSG_LEN(sizeof descriptor);
+  const ssize_t count = ::recvmsg(fd(), &message, MSG_CMSG_CLOEXEC);
+  if (const auto* rights = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
+    std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+    on_descriptor_(util::Fd(descriptor));
+  }
+  return count;
+}
+
 size_t Reader::read_once() {
   if (ended_) return 0;
   constexpr int usual_pipe = 64 << 10;
   std::array<char, size_t{4} * usual_pipe> buffer;
-  const ssize_t count = ::read(fd(), buffer.data(), buffer.size());
+  const ssize_t count = receive(buffer.data(), buffer.size());
   // Only a pipe that fills up grows, since a user's pipes share one budget.
   if (count == usual_pipe && ::fcntl(fd(), F_GETPIPE_SZ) == usual_pipe)
     ::fcntl(fd(), F_SETPIPE_SZ, static_cast<int>(buffer.size()));

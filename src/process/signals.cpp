@@ -12,7 +12,11 @@ Signals::Signals(Loop& loop, Lifeline& lifeline)
       from_guardian_(
           loop, std::move(lifeline.from_guardian),
           [this](std::string_view bytes) {
-            for (const char signal : bytes) deliver(signal, Route::guardian);
+            for (const unsigned char byte : bytes) {
+              was_typed_ = (byte & from_terminal) != 0;
+              deliver(static_cast<int>(byte & ~from_terminal), Route::guardian);
+              was_typed_ = false;
+            }
           },
           [this] { deliver(SIGKILL, Route::guardian); }),
       direct_(

@@ -48,7 +48,9 @@ struct WorkerSetup {
 
   template <typename Launcher, typename Path, typename Argv>
   bp::error_code on_exec_setup(Launcher& /*launcher*/, const Path& /*program*/, Argv& /*argv*/) const {
-    ::setsid();
+    if (!request.at_terminal || inheritance.terminal_group == 0 ||
+        ::setpgid(0, inheritance.terminal_group) != 0)
+      ::setsid();
     // A last resort, for when the guardian and the supervisor are killed together.
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != supervisor) ::_exit(1);

@@ -151,6 +151,11 @@ void kill_descendants() {
   for (const auto& process : descendants_of(::getpid())) ::kill(process.pid, SIGKILL);
 }
 
+model::Exit exit_of_wait_status(int status) {
+  return WIFSIGNALED(status) ? model::Exit{.signal = WTERMSIG(status), .core_dumped = WCOREDUMP(status) != 0}
+                             : model::Exit{.code = WEXITSTATUS(status)};
+}
+
 Reaping reap_children() {
   Reaping reaping;
   while (true) {
@@ -162,10 +167,8 @@ Reaping reap_children() {
       return reaping;
     }
     if (!WIFEXITED(status) && !WIFSIGNALED(status)) continue;
-    const auto exit = WIFSIGNALED(status)
-                          ? model::Exit{.signal = WTERMSIG(status), .core_dumped = WCOREDUMP(status) != 0}
-                          : model::Exit{.code = WEXITSTATUS(status)};
-    reaping.ended.push_back({pid, exit, static_cast<uint64_t>(usage.ru_maxrss) * 1024});
+    reaping.ended.push_back(
+        {pid, exit_of_wait_status(status), static_cast<uint64_t>(usage.ru_maxrss) * 1024});
   }
 }
 

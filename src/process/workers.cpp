@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "safelaunch/util/helper_process.hpp"
@@ -9,12 +10,12 @@
 namespace safelaunch::process {
 namespace {
 
-/// With what they have started. PyTorch gives them this name.
+/// With what they have started.
 std::set<int> loaders_of_handlers(const std::vector<ProcessInfo>& processes, int signal) {
   std::set<int> loaders;
   for (const auto& process : processes) {
     if (loaders.contains(process.parent) ||
-        (process.name == "pt_data_worker" && process.parent != ::getpid() &&
+        (process.name == data_loader_name && process.parent != ::getpid() &&
          disposition(process.parent, signal) == Disposition::handled))
       loaders.insert(process.pid);
   }
@@ -33,48 +34,64 @@ bool Workers::any_left() const {
          !descendants_of(::getpid()).empty();
 }
 
-void Workers::signal_groups(int signal, bool to_save) {
+void Workers::signal_group(int group, int signal, const std::vector<ProcessInfo>& below,
+                           const std::set<int>& spared) {
+  const auto is_spared = [&](const ProcessInfo& process) {
+    return process.group == group && spared.contains(process.pid);
+  };
+  if (group != terminal_group_ && std::ranges::none_of(below, is_spared)) {
+    ::killpg(group, signal);
+    ::killpg(group, SIGCONT);
+    return;
+  }
+  for (const auto& process : below) {
+    if (is_spared(process)) {
+      passed_over_.insert(process.pid);
+    } else if (process.group == group) {
+      ::kill(process.pid, signal);
+      ::kill(process.pid, SIGCONT);
+    }
+  }
+}
+
+void Workers::signal_groups(const Stop& stop, std::set<int> spared) {
   const auto below = descendants_of(::getpid());
   auto groups = running_;
   // An ended worker's id may be someone else's by now, unless one of ours is still in its group.
   for (const auto& process : below) {
-    if (started_.contains(process.group)) groups.insert(process.group);
+    if (started_.contains(process.group) || process.group == terminal_group_) groups.insert(process.group);
   }
-  if (to_save) spared_ = loaders_of_handlers(below, signal);
-  std::set<int> one_by_one;
-  for (const auto& process : below) {
-    if (spared_.contains(process.pid) && groups.contains(process.group)) one_by_one.insert(process.group);
-  }
-  for (const auto& process : below) {
-    if (one_by_one.contains(process.group) && !spared_.contains(process.pid)) ::kill(process.pid, signal);
-  }
+  if (stop.to_save) spared.merge(loaders_of_handlers(below, stop.signal));
+  passed_over_.clear();
   for (const int group : groups) {
-    if (!one_by_one.contains(group)) ::killpg(group, signal);
-    ::killpg(group, SIGCONT);
+    if (!stop.typed || group != terminal_group_) signal_group(group, stop.signal, below, spared);
   }
   for (const auto& process : below) {
     if (process.state == 'T') ::kill(process.pid, SIGCONT);
   }
-  stop_signal_ = signal;
-  (signal == SIGTERM ? terminated_groups_ : signalled_groups_).merge(groups);
+  stop_signal_ = stop.signal;
+  (stop.signal == SIGTERM ? terminated_groups_ : signalled_groups_).merge(groups);
 }
 
-void Workers::stop_orphans() {
-  for (const auto& process : descendants_of(::getpid())) {
-    if (process.parent != ::getpid() || process.group == ::getpgrp()) continue;
-    if (spared_.erase(process.pid) > 0) ::kill(process.pid, SIGTERM);
+void Workers::stop_orphans(const std::set<int>& spared) {
+  const auto below = descendants_of(::getpid());
+  for (const auto& process : below) {
+    if (process.parent != ::getpid() || process.group == ::getpgrp() || spared.contains(process.pid))
+      continue;
+    if (passed_over_.erase(process.pid) > 0) ::kill(process.pid, SIGTERM);
     // A shell's background jobs ignore SIGINT.
     const bool told = signalled_groups_.contains(process.group) &&
                       disposition(process.pid, stop_signal_) != Disposition::ignored;
-    if (told || !terminated_groups_.insert(process.group).second) continue;
-    ::killpg(process.group, SIGTERM);
-    ::killpg(process.group, SIGCONT);
+    if (!told && terminated_groups_.insert(process.group).second)
+      signal_group(process.group, SIGTERM, below, spared);
   }
 }
 
-void Workers::kill_everything() const {
-  for (const int group : running_) ::killpg(group, SIGKILL);
-  kill_descendants();
+void Workers::kill_everything(const std::set<int>& spared) const {
+  for (const int worker : running_) spared.empty() ? ::killpg(worker, SIGKILL) : ::kill(worker, SIGKILL);
+  for (const auto& process : descendants_of(::getpid())) {
+    if (!spared.contains(process.pid)) ::kill(process.pid, SIGKILL);
+  }
 }
 
 size_t Workers::signal_handlers(int signal) const {

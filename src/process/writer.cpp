@@ -21,6 +21,7 @@ struct Writer::Shared {
   util::Seconds progressed_at{};
   bool busy = false;
   bool closing = false;
+  bool complained = false;
   /// Finished, failed or abandoned.
   bool over = false;
 
@@ -28,6 +29,10 @@ struct Writer::Shared {
   [[nodiscard]] bool full() const { return queue.size() >= settings.capacity; }
   [[nodiscard]] util::Seconds stalled_for() const {
     return has_work() ? monotonic_now() - progressed_at : util::Seconds(0);
+  }
+
+  [[nodiscard]] bool gives_way() const {
+    return settings.give_way_after && stalled_for() >= *settings.give_way_after;
   }
 
   void mark_gap() {
@@ -68,7 +73,9 @@ struct Writer::Shared {
       batch.swap(queue);
       for (std::string_view rest = batch; !rest.empty() && !over;) {
         const auto piece = rest.substr(0, sink->step());
-        if (const auto error = unlocked(lock, [&] { return sink->write(piece); })) return end(error);
+        const auto error = unlocked(lock, [&] { return sink->write(piece); });
+        if (error && settings.give_way_after) return end(error);
+        if (error && !over && !std::exchange(complained, true) && settings.on_error) settings.on_error(error);
         rest.remove_prefix(piece.size());
         mark_gap();
       }
@@ -96,15 +103,11 @@ Writer::~Writer() {
   }
 }
 
-void Writer::write(std::string_view bytes) { enqueue(bytes, true); }
-
-void Writer::write_always(std::string_view bytes) { enqueue(bytes, false); }
-
-void Writer::enqueue(std::string_view bytes, bool droppable) {
+void Writer::write(std::string_view bytes) {
   auto& shared = *shared_;
   std::unique_lock lock(shared.mutex);
   if (shared.over || bytes.empty()) return;
-  if (droppable && shared.full() && shared.stalled_for() >= shared.settings.stall_after) {
+  if (shared.full() && shared.gives_way()) {
     shared.dropped += bytes.size();
     return;
   }
@@ -134,7 +137,7 @@ void Writer::close() {
 
 bool Writer::congested() const {
   const std::lock_guard lock(shared_->mutex);
-  return shared_->full() && shared_->stalled_for() < shared_->settings.stall_after;
+  return shared_->full() && !shared_->gives_way();
 }
 
 bool Writer::settled() const {

@@ -96,6 +96,12 @@ std::string dump(const Json& json) {
 }  // namespace
 
 std::string report_json(const model::Report& report) {
+  Json warnings = Json::array();
+  for (const auto& attempt : report.attempts) {
+    for (const auto& [kind, rank, step, summary] : attempt.warnings)
+      warnings.push_back(
+          {{"kind", kind}, {"rank", or_null(rank)}, {"step", or_null(step)}, {"summary", summary}});
+  }
   Json json = {{"format", report_format},
                {"outcome", name_of(report.outcome)},
                {"exit_status", or_null(report.exit_status)},
@@ -103,6 +109,7 @@ std::string report_json(const model::Report& report) {
                {"started_at", report.started_at},
                {"diagnosis", json_of(report.diagnosis)},
                {"stop_reason", or_null(report.stop_reason)},
+               {"warnings", warnings},
                {"attempts", Json::array()}};
   if (!report.bundle.empty()) json["bundle"] = report.bundle;
   const std::string frame = dump(json);

@@ -1,17 +1,21 @@
 #include "safelaunch/supervisor/attempt_runner.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "safelaunch/process/spawn.hpp"
 #include "safelaunch/process/workers.hpp"
+#include "safelaunch/supervisor/helpers.hpp"
 #include "safelaunch/supervisor/job_checks.hpp"
 #include "safelaunch/supervisor/output.hpp"
 #include "safelaunch/supervisor/peers.hpp"
+#include "safelaunch/supervisor/probe_link.hpp"
 #include "safelaunch/supervisor/stragglers.hpp"
 #include "safelaunch/supervisor/witness.hpp"
+#include "safelaunch/util/helper_process.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
@@ -21,27 +25,34 @@ using attempt::Stage;
 /// A wait longer than this gets a line that explains it.
 constexpr util::Seconds noticeable_wait{3};
 
-class Runner {
+/// Most helpers end with their rank, as `tee` does, and what they write belongs to the attempt.
+constexpr util::Seconds time_to_follow_rank{0.25};
+constexpr util::Seconds helper_sampling_period{0.5};
+
+class Runner : public Leftovers {
  public:
-  Runner(JobContext& job, const model::Workload& workload, const AttemptSetup& setup, const Muster& muster)
+  Runner(JobContext& job, model::Workload workload, const AttemptSetup& setup, const Muster& muster)
       : job_(job),
-        workload_(workload),
+        workload_(std::move(workload)),
         plan_(setup.plan),
-        state_{
-            .timeouts = {.settle = job.options.monitor_interval, .shutdown = job.options.shutdown_timeout}},
+        state_{.timeouts = {.settle = job.options.monitor_interval,
+                            .shutdown = job.options.shutdown_timeout,
+                            .helpers = job.options.helper_timeout}},
         context_{.job = job,
                  .plan = plan_,
                  .state = state_,
                  .store = muster.store,
                  .started = process::monotonic_now(),
                  .abort = [this] { apply(attempt::Abort{}); },
-                 .evidence = [this] { return evidence(); }},
+                 .evidence = [this] { return evidence(); },
+                 .output_is_held_up = [this] { return output_.is_held_up(); }},
         output_(job, plan_, setup.log_folder,
                 [this](size_t process, model::Stream stream, std::string_view bytes) {
+                  if (judged_) return;
                   witnesses_.tell([&](Witness& witness) { witness.on_output(process, stream, bytes); });
                 }) {}
 
-  ~Runner() {
+  ~Runner() override {
     if (job_.peers != nullptr) job_.peers->listen({});
   }
 
@@ -55,31 +66,51 @@ class Runner {
       job_.peers->listen({[this] { on_peer_news(); }, context_.evidence, context_.started});
       on_peer_news();
     }
-    job_.loop.run_until([this] { return state_.stage == Stage::over; });
-    deadline_.cancel();
-    notice_.cancel();
-    if (state_.survivors) {
-      job_.console.say("even SIGKILL did not end " + name_stragglers(plan_, state_) +
-                       "; a stuck driver or file system does that, and the machine may need a restart");
-    }
+    job_.loop.run_until([this] { return state_.stage >= Stage::ranks_ended; });
+    ticker_.start(time_to_follow_rank, [] {});
+    job_.loop.run_until([this] {
+      return state_.stage == Stage::over || (state_.stage == Stage::ranks_ended && !ticker_.pending());
+    });
+    for (auto* timer : {&deadline_, &notice_, &peer_stop_}) timer->cancel();
+    if (job_.peers != nullptr) job_.peers->listen({});
+    if (state_.survivors) name_survivors();
     output_.drain();
+    judged_ = true;
+    context_.store = nullptr;
     witnesses_.tell([](Witness& witness) { witness.on_finished(); });
     await_own_signal();
     job_.signals.listen(between_attempts);
-
     AttemptResult result{plan_,           evidence(), state_.failed, state_.survivors, context_.pids.empty(),
                          context_.started};
-    output_.close_files();
+    // A bundle is made from the captures, before the helpers are done.
+    if (state_.failed || state_.stage == Stage::over) output_.close_captures();
     if (result.failed) check_after_failure(job_, plan_, result.evidence);
     return result;
+  }
+
+  void clear(Fate fate) override {
+    if (state_.stage != Stage::over) {
+      const auto after_attempt = job_.signals.listen([this](int signal) { on_signal(signal); });
+      reap();
+      if (job_.outside_signal) apply(attempt::StopSignal{*job_.outside_signal});
+      fate == Fate::end_now ? apply(attempt::EndHelpers{}) : apply(attempt::AwaitHelpers{});
+      watch_helpers();
+      job_.loop.run_until([this] { return state_.stage == Stage::over; });
+      job_.signals.listen(after_attempt);
+      if (state_.survivors) name_survivors();
+    }
+    output_.close();
+    if (state_.helpers_left_running) leave_helpers_running();
   }
 
  private:
   std::vector<process::SpawnRequest> make_requests() {
     std::vector<process::SpawnRequest> requests;
     for (const auto& process : plan_.processes) {
-      process::SpawnRequest request{
-          .argv = process.argv, .environment = process.environment, .cpus = process.cpus};
+      process::SpawnRequest request{.argv = process.argv,
+                                    .environment = process.environment,
+                                    .cpus = process.cpus,
+                                    .at_terminal = job_.options.wrap};
       request.environment.insert(job_.site.inherited.begin(), job_.site.inherited.end());
       witnesses_.tell([&](Witness& witness) { witness.prepare(requests.size(), request.environment); });
       requests.push_back(std::move(request));
@@ -115,7 +146,9 @@ class Runner {
       if (!job_.outside_signal) job_.outside_signal = signal;
       if (signal == SIGKILL) job_.hurried = true;
       allow_time_to_save(signal);
+      typed_ = job_.signals.was_typed();
       apply(attempt::StopSignal{signal});
+      typed_ = false;
     } else if (state_.stage == Stage::over) {
       return;
     } else if (signal == SIGWINCH) {
@@ -157,7 +190,7 @@ class Runner {
   }
 
   void on_peer_news() {
-    if (state_.stage == Stage::over) return;
+    if (state_.stage >= Stage::ranks_ended) return;
     witnesses_.tell([](Witness& witness) { witness.on_peer_news(); });
     const auto& stop = job_.peers->round().stop;
     if (job_.peers->cut_off()) return fence();
@@ -176,7 +209,7 @@ class Runner {
     if (std::exchange(fenced_, true)) return;
     apply(attempt::Abort{});
     peer_stop_.start(cluster::fence_grace, [this] {
-      while (state_.stage != Stage::killing && state_.stage != Stage::over) apply(attempt::DeadlinePassed{});
+      while (state_.stage < Stage::killing) apply(attempt::DeadlinePassed{});
     });
   }
 
@@ -196,10 +229,46 @@ class Runner {
       if (found == context_.pids.end() || state_.processes[index].exit) continue;
       workers_.mark_ended(child.pid);
       peak_memory_[index] = child.peak_memory_bytes;
-      apply(attempt::ProcessEnded{index, child.exit});
+      const bool may_hide =
+          child.exit.ok() && context_.probe != nullptr && !state_.processes[index].stopped_by_us;
+      const auto hidden = may_hide ? context_.probe->find_hidden_failure(index) : std::nullopt;
+      apply(attempt::ProcessEnded{index, hidden.value_or(child.exit)});
       witnesses_.tell([&](Witness& witness) { witness.on_ended(index); });
     }
-    apply(attempt::Reaped{reaping.children_left && workers_.any_left()});
+    const bool anything_left = reaping.children_left && workers_.any_left();
+    apply(attempt::Reaped{anything_left, anything_left && only_helpers_are_left()});
+  }
+
+  bool only_helpers_are_left() {
+    if (!std::ranges::all_of(state_.processes, [](const auto& process) { return process.exit.has_value(); }))
+      return false;
+    const auto left = process::descendants_of(::getpid());
+    return !left.empty() && helpers_.among(left).size() == left.size();
+  }
+
+  std::set<int> spared() {
+    return state_.spares_helpers ? helpers_.among(process::descendants_of(::getpid())) : std::set<int>();
+  }
+
+  void watch_helpers() {
+    if (state_.stage != Stage::lingering) return;
+    if (helpers_.are_working()) apply(attempt::HelpersWorked{});
+    ticker_.start(helper_sampling_period, [this] { watch_helpers(); });
+  }
+
+  void leave_helpers_running() {
+    job_.console.say(fmt::format("{} still at work after {}, and left running",
+                                 name_stragglers(plan_, state_),
+                                 util::format_duration(state_.timeouts.helpers)));
+    // From here on they are not the job's, so nothing that we do later ends them.
+    for (const auto& process : process::descendants_of(::getpid())) util::count_as_helper(process.pid);
+    job_.wait_for({&job_.console.writer(model::Stream::out), &job_.console.writer(model::Stream::err)});
+    output_.leave_relays();
+  }
+
+  void name_survivors() {
+    job_.console.say("even SIGKILL did not end " + name_stragglers(plan_, state_) +
+                     "; a stuck driver or file system does that, and the machine may need a restart");
   }
 
   void apply(const attempt::Event& event) {
@@ -213,17 +282,21 @@ class Runner {
     if (before == Stage::running) tell_peers();
     notice_.cancel();
     if (before == Stage::lingering && state_.stage == Stage::stopping) {
-      job_.console.say("stopping " + name_stragglers(plan_, state_) + ", left running by the finished job");
+      job_.console.say("stopping " + name_stragglers(plan_, state_) +
+                       ", which the job left running and idle");
     } else if (state_.stage == Stage::stopping || state_.stage == Stage::lingering) {
       notice_.start(noticeable_wait, [this] { job_.console.say(explain_wait(plan_, state_)); });
     }
-    if (state_.stage == Stage::stopping) witnesses_.tell([](Witness& witness) { witness.on_stopping(); });
+    if (state_.stage == Stage::stopping && !judged_)
+      witnesses_.tell([](Witness& witness) { witness.on_stopping(); });
   }
 
-  void execute(const attempt::SignalWorkers& command) { workers_.signal_groups(command.signal, to_save_); }
-  void execute(const attempt::StopHelpers& /*command*/) { workers_.stop_orphans(); }
+  void execute(const attempt::SignalWorkers& command) {
+    workers_.signal_groups({command.signal, to_save_, typed_}, spared());
+  }
+  void execute(const attempt::StopHelpers& /*command*/) { workers_.stop_orphans(spared()); }
   void execute(const attempt::KillEverything& /*command*/) {
-    workers_.kill_everything();
+    workers_.kill_everything(spared());
     // A process that was forked during the sweep has escaped it, and no event tells of that.
     notice_.start(util::Seconds(0.1), [this] { reap(); });
   }
@@ -264,13 +337,15 @@ class Runner {
   }
 
   JobContext& job_;
-  const model::Workload& workload_;
-  const model::Plan& plan_;
+  const model::Workload workload_;
+  const model::Plan plan_;
   attempt::State state_;
   AttemptContext context_;
   Witnesses witnesses_{context_};
   Output output_;
-  process::Workers workers_;
+  process::Workers workers_{job_.lifeline.inheritance.terminal_group};
+  Helpers helpers_{context_};
+  process::Timer ticker_{job_.loop};
   process::Timer deadline_{job_.loop};
   process::Timer notice_{job_.loop};
   process::Timer peer_stop_{job_.loop};
@@ -280,20 +355,27 @@ class Runner {
   std::optional<model::LaunchFailure> launch_failure_;
   int warning_ = 0;
   bool to_save_ = false;
+  bool typed_ = false;
+  /// The evidence has been taken.
+  bool judged_ = false;
 };
 
 }  // namespace
 
-AttemptResult run_attempt(JobContext& job, const model::Workload& workload, const Muster& muster) {
+EndedAttempt run_attempt(JobContext& job, const model::Workload& workload, const Muster& muster) {
   const auto setup = set_up_attempt(job, workload, muster);
   const auto& cluster = job.options.cluster;
   // A policy's count of relaunches can start over, and a node that joins uses up none.
   const bool more_may_follow = muster.max_restarts > (job.options.policy.empty() ? muster.restarts : 0) ||
                                (cluster && muster.placement.nodes < cluster->most_nodes);
-  if (!muster.start.failure) return Runner(job, workload, setup, muster).run(more_may_follow);
+  if (!muster.start.failure) {
+    auto runner = std::make_unique<Runner>(job, workload, setup, muster);
+    auto result = runner->run(more_may_follow);
+    return {std::move(result), std::move(runner)};
+  }
   AttemptResult result{.plan = setup.plan, .evidence = {.workload = workload}, .failed = true};
   result.evidence.launch_failure = muster.start.failure;
-  return result;
+  return {std::move(result)};
 }
 
 }  // namespace safelaunch::supervisor

@@ -1,5 +1,6 @@
 #include "safelaunch/supervisor/console.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,9 +24,12 @@ bool same_file(int first, int second) {
 Console::Console(process::Loop& loop) : loop_(loop) {
   outlets_[0] = open_outlet(STDOUT_FILENO, "stdout");
   outlets_[1] = same_file(STDOUT_FILENO, STDERR_FILENO) ? outlets_[0] : open_outlet(STDERR_FILENO, "stderr");
+  const util::Fd nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  is_one_place_ = outlets_[0] == outlets_[1] && !same_file(STDOUT_FILENO, nowhere.get());
 }
 
 std::shared_ptr<Console::Outlet> Console::open_outlet(int fd, const std::string& name) {
+  const bool terminal = ::isatty(fd) == 1;
   process::Writer::Settings settings{
       .on_progress =
           [this] {
@@ -34,14 +38,15 @@ std::shared_ptr<Console::Outlet> Console::open_outlet(int fd, const std::string&
             });
           },
       .on_error =
-          [this, name](std::error_code error) {
-            loop_.post([this, name, error] {
+          [this, name, terminal](std::error_code error) {
+            loop_.post([this, name, terminal, error] {
+              // A reader that has left, as `head` does, wanted no more.
+              if (!terminal && error != std::errc::broken_pipe) note_lost_output();
               warn_once("console",
                         fmt::format("cannot write to {} ({}); the job goes on", name, error.message()));
             });
           },
   };
-  const bool terminal = ::isatty(fd) == 1;
   return std::shared_ptr<Outlet>(
       new Outlet{terminal, attempt::LineMerger(terminal),
                  process::Writer(process::descriptor_sink(fd), std::move(settings)), process::Timer(loop_)});
@@ -97,7 +102,7 @@ void Console::print(std::string_view lines) {
   auto& to = outlet(model::Stream::err);
   std::string text;
   to.merger.interject(lines, process::monotonic_now(), text);
-  to.writer.write_always(text);
+  to.writer.write(text);
 }
 
 }  // namespace safelaunch::supervisor

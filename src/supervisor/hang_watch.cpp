@@ -35,18 +35,15 @@ Seconds sampling_period(const plan::Options& options) {
   return std::max(period, Seconds(0.25));
 }
 
-/// The line in which NCCL's watchdog reports a timeout, if these bytes hold it.
-std::string_view watchdog_line(std::string_view bytes) {
-  // The last two are the words of the backend that torch calls nccl2.
-  for (const std::string_view words : {"Watchdog caught collective operation timeout",
-                                       "] Operation timed out after ", "due to timeout - "}) {
-    const auto* found =
-        static_cast<const char*>(::memmem(bytes.data(), bytes.size(), words.data(), words.size()));
-    if (found == nullptr) continue;
-    bytes.remove_prefix(static_cast<size_t>(found - bytes.data()) + words.find_first_not_of("] "));
-    return bytes.substr(0, bytes.find('\n'));
-  }
-  return {};
+/// Whether these bytes read like NCCL's watchdog at a timeout. A job can print anything, so that is only a
+/// reason to note where the ranks are.
+bool mentions_timeout(std::string_view bytes) {
+  const auto has = [&](std::string_view words) {
+    return ::memmem(bytes.data(), bytes.size(), words.data(), words.size()) != nullptr;
+  };
+  // The backend that torch calls nccl2 starts its lines with [TC].
+  return has("Watchdog caught collective operation timeout") ||
+         (has("[TC][rank=") && (has("Operation timed out after ") || has("due to timeout - ")));
 }
 
 class HangWatch : public Witness {
@@ -75,9 +72,7 @@ class HangWatch : public Witness {
 
   void on_output(size_t process, model::Stream stream, std::string_view bytes) override {
     meter_.on_output(process, stream, bytes);
-    if (stream != model::Stream::err || looking_ || !running()) return;
-    if (const auto line = watchdog_line(bytes); !line.empty())
-      confirm_timeout(process, util::printable(line));
+    if (stream == model::Stream::err && !looking_ && mentions_timeout(bytes)) hear_of_timeout();
   }
 
   void on_ended(size_t /*process*/) override {
@@ -138,9 +133,13 @@ class HangWatch : public Witness {
       if (status_) status_->on_answer();
     } else if (news.kind == Kind::milestone && peer.can_answer) {
       meter_.on_milestone();
-    } else if (news.kind == Kind::timeout && note_timeout() && peers_ != nullptr) {
-      peers_->tell_timeout();
+    } else if (news.kind == Kind::timeout) {
+      hear_of_timeout();
     }
+  }
+
+  void hear_of_timeout() {
+    if (note_timeout() && peers_ != nullptr) peers_->tell_timeout();
   }
 
   /// Says whether it was news.
@@ -162,7 +161,8 @@ class HangWatch : public Witness {
   void tick() {
     const bool moved = sample();
     point_out_question();
-    if (peers_ != nullptr && quiet().level_if_awaited > told_.level_if_awaited) {
+    if (peers_ != nullptr &&
+        (quiet().level_if_awaited > told_.level_if_awaited || (quiet().may_stop && !told_.may_stop))) {
       return look([this] {
         sample();
         tell_quiet();
@@ -207,14 +207,14 @@ class HangWatch : public Witness {
   [[nodiscard]] cluster::Quiet quiet() const {
     using Level = cluster::Quiet::Level;
     const auto level_of = [&](Seconds quiet_for) {
-      if (options_.hang_timeout && quiet_for >= *options_.hang_timeout) return Level::stop;
-      return options_.hang_warning.count() > 0 && quiet_for >= options_.hang_warning ? Level::warn
-                                                                                     : Level::moving;
+      if (has_timed_out(quiet_for)) return Level::stop;
+      return is_worth_a_warning(quiet_for) ? Level::warn : Level::moving;
     };
     const Level if_awaited = level_of(meter_.quiet_if_awaited());
     return {.level = level_of(meter_.quiet_for()),
             .level_if_awaited = if_awaited,
             .waiting = if_awaited != Level::moving && meter_.anyone_waits(),
+            .may_stop = if_awaited == Level::stop && may_stop(),
             .stuck_at = meter_.standstill().counts_unchanged_for(3 * period_)};
   }
 
@@ -238,14 +238,16 @@ class HangWatch : public Witness {
     warn(*notice.diagnosis);
   }
 
-  [[nodiscard]] bool stop_is_due() const {
-    return options_.hang_timeout && meter_.quiet_for() >= *options_.hang_timeout;
+  [[nodiscard]] bool has_timed_out(Seconds quiet_for) const {
+    return options_.hang_timeout && quiet_for >= *options_.hang_timeout;
   }
-
-  [[nodiscard]] bool warning_is_due() const {
-    return !warned_ && options_.hang_warning.count() > 0 && meter_.quiet_for() >= options_.hang_warning;
+  [[nodiscard]] bool is_worth_a_warning(Seconds quiet_for) const {
+    return has_timed_out(quiet_for) ||
+           (options_.hang_warning.count() > 0 && quiet_for >= options_.hang_warning);
   }
-
+  [[nodiscard]] bool may_stop() const { return !options_.hang_must_be_shown || meter_.shows_hang(); }
+  [[nodiscard]] bool stop_is_due() const { return has_timed_out(meter_.quiet_for()) && may_stop(); }
+  [[nodiscard]] bool warning_is_due() const { return !warned_ && is_worth_a_warning(meter_.quiet_for()); }
   [[nodiscard]] model::Stall current_stall() const {
     const auto length = std::max(meter_.quiet_for(), meter_.quiet_if_awaited());
     return {.since = attempt_.elapsed() - length, .length = length};
@@ -254,7 +256,7 @@ class HangWatch : public Witness {
   void judge() {
     if (sample()) return;
     if (stop_is_due()) return stop(current_stall());
-    warn(diagnosis::diagnose(evidence_of_stall()).value());
+    if (warning_is_due()) warn(diagnosis::diagnose(evidence_of_stall()).value());
   }
 
   model::Evidence evidence_of_stall() {
@@ -265,13 +267,20 @@ class HangWatch : public Witness {
     return evidence;
   }
 
+  [[nodiscard]] std::string what_follows_warning() const {
+    if (!options_.hang_timeout) return "The job goes on. Ctrl-C stops it; --hang-timeout would have done so.";
+    const auto limit = util::format_duration(*options_.hang_timeout);
+    if (!options_.hang_must_be_shown)
+      return fmt::format("The job goes on, and is stopped after {} without progress.", limit);
+    return fmt::format(
+        "The job goes on. After {} without progress it is stopped, but only if ranks wait for each other.",
+        limit);
+  }
+
   void warn(model::Diagnosis diagnosis) {
     warned_ = true;
     diagnosis.headline = "warning: " + diagnosis.headline;
-    diagnosis.advice.push_back(options_.hang_timeout
-                                   ? fmt::format("The job goes on, and is stopped after {} without progress.",
-                                                 util::format_duration(*options_.hang_timeout))
-                                   : "The job goes on. Ctrl-C stops it; --hang-timeout would have done so.");
+    diagnosis.advice.push_back(what_follows_warning());
     attempt_.job.console.print(
         "\n" + report::render_verdict(diagnosis, {}, util::wants_colour(STDERR_FILENO)) + "\n");
   }
@@ -292,38 +301,6 @@ class HangWatch : public Witness {
     attempt_.job.console.say(
         diagnosis::diagnose(attempt_.evidence()).value().headline +
         "; SIGTERM has not ended the job, and --shutdown-timeout sets when SIGKILL follows");
-  }
-
-  /// Each waiting rank of this slot that NCCL's watchdog is going to end, with its counts.
-  std::map<int, std::vector<model::GroupCount>> waiters_of(size_t slot) const {
-    std::map<int, std::vector<model::GroupCount>> waiters;
-    for (const auto& rank : live_ranks(attempt_, process::descendants_of(::getpid()))) {
-      if (rank.slot != slot || rank.peer == nullptr || !rank.peer->aborts_on_timeout) continue;
-      if (const auto position = rank.position(); watchdog::wait_of(position))
-        waiters[rank.pid] = position.groups;
-    }
-    return waiters;
-  }
-
-  /// The watchdog sleeps before it aborts. We need not, but a line is no proof: the rank must also stay in
-  /// its wait.
-  void confirm_timeout(size_t slot, const std::string& line) {
-    if (peers_ != nullptr && !timeout_seen_) peers_->tell_timeout();
-    timeout_seen_ = attempt_.elapsed();
-
-    look([=, this] {
-      locator_.note_positions();
-      const auto before = waiters_of(slot);
-      // A launcher inside may mean to restart its ranks.
-      if (options_.wrap || before.empty()) return;
-      looking_ = true;
-      ticker_.start(Seconds(1.5), [=, this] {
-        tick_later();
-        look([=, this] {
-          if (waiters_of(slot) == before) stop({.since = attempt_.elapsed(), .timeout_report = line});
-        });
-      });
-    });
   }
 
   AttemptContext& attempt_;

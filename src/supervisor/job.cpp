@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ranges>
 
 #include "safelaunch/report/verdict.hpp"
@@ -32,6 +33,7 @@ class Job {
       if (!verdict.again) return conclude(verdict);
       if (!own_) continue;
       write_report();
+      clear_leftovers(Leftovers::Fate::end_now);
       try_to(job_, "wait for the relaunch", [&] { relauncher_.wait_for_next(own_->evidence); });
     }
   }
@@ -43,9 +45,15 @@ class Job {
     muster.attempt = relauncher_.attempts_made();
     muster.restarts = relauncher_.failures();
     muster.max_restarts = relauncher_.max_restarts();
-    own_ = run_attempt(job_, relauncher_.workload(), muster);
+    auto [result, leftovers] = run_attempt(job_, relauncher_.workload(), muster);
+    own_ = std::move(result);
+    leftovers_ = std::move(leftovers);
     try_to(job_, "note the attempt", [&] { post_mortem_.note_attempt(own_->plan, own_->evidence); });
     return crew_->settle(*own_);
+  }
+
+  void clear_leftovers(Leftovers::Fate fate) {
+    if (const auto leftovers = std::move(leftovers_)) leftovers->clear(fate);
   }
 
   void write_report() {
@@ -79,31 +87,49 @@ class Job {
   int conclude(const Verdict& last) {
     sum_up(last);
     write_report();
-    if (report_.outcome == Outcome::succeeded) job_.run_directory.keep_only_report();
     if (last.failed && own_ && report_.diagnosis) {
       try_to(job_, "write TORCHELASTIC_ERROR_FILE",
              [&] { pass_on_error_file(job_.site, own_->plan, own_->evidence, *report_.diagnosis); });
     }
 
     // The verdict comes last on the screen, also where stdout takes another way there.
-    if (!job_.wait_for({&job_.console.writer(model::Stream::out)})) {
-      job_.console.warn_once("console", "nothing is reading stdout, so the end of the output was dropped");
-    }
+    job_.wait_for({&job_.console.writer(model::Stream::out)}, util::Seconds(1));
+    const auto warnings =
+        report_.attempts.empty() ? std::vector<model::Warning>() : report_.attempts.back().warnings;
+    for (const auto& warning : warnings)
+      try_to(job_, "show a warning", [&] { post_mortem_.show_warning(warning); });
     if (report_.outcome == Outcome::recovered) relauncher_.announce_recovery();
     std::string verdict;
     if (last.exit_status != 0 && report_.diagnosis)
       try_to(job_, "show the verdict", [&] { verdict = show_verdict(*report_.diagnosis, last.unrunnable); });
     try_to(job_, "write the bundle", [&] { add_bundle(last); });
 
+    clear_leftovers(last.stop_signal ? Leftovers::Fate::end_now : Leftovers::Fate::finish_their_work);
     const bool speaks_for_all = crew_->standing() == Standing::leader;
     if (speaks_for_all && report_.diagnosis && report_.outcome != Outcome::interrupted) {
       const auto event = last.failed ? policy::HookEvent::failed : policy::HookEvent::recovered;
       try_to(job_, "run the hooks", [&] { relauncher_.run_hooks(event, report_.diagnosis->cause); });
     }
-    job_.wait_for({&job_.console.writer(model::Stream::err)});
+    finish_output();
+    if (report_.outcome == Outcome::succeeded && report_.exit_status == 0 && warnings.empty())
+      job_.run_directory.keep_only_report();
     try_to(job_, "tell the scheduler", [&] { scheduler_.conclude(report_, verdict, speaks_for_all); });
+    job_.wait_for({&job_.console.writer(model::Stream::err)});
     if (speaks_for_all) crew_->disband(bundle_path());
-    return last.exit_status;
+    return *report_.exit_status;
+  }
+
+  /// Waits for the readers of our output. A job whose output is not whole has no status 0.
+  void finish_output() {
+    auto& console = job_.console;
+    const bool whole =
+        job_.wait_for({&console.writer(model::Stream::out), &console.writer(model::Stream::err)});
+    if (!whole) console.say("the reader of the output is too slow to wait for, so the end of it was dropped");
+    if (report_.exit_status != 0 || (whole && !console.has_lost_output())) return;
+    report_.exit_status = whole ? 1 : 128 + job_.outside_signal.value_or(SIGTERM);
+    write_report();
+    console.say(fmt::format("the job succeeded, but some of its output could not be written; a copy is in {}",
+                            job_.run_directory.path().string()));
   }
 
   /// Returns it without colour.
@@ -146,6 +172,7 @@ class Job {
   model::Report report_;
   /// This node's part in the latest attempt, if it had one.
   std::optional<AttemptResult> own_;
+  std::unique_ptr<Leftovers> leftovers_;
   bool has_run_ = false;
 };
 

@@ -26,7 +26,8 @@ JobContext::JobContext(const plan::Options& options, const plan::Site& site, pro
   });
 }
 
-bool JobContext::wait_for(const std::vector<const process::Writer*>& writers) {
+bool JobContext::wait_for(const std::vector<const process::Writer*>& writers, util::Seconds patience) {
+  if (outside_signal) patience = std::min(patience, util::Seconds(10));
   const auto started = process::monotonic_now();
   process::Timer tick(loop);
   const auto all = [&](const auto& predicate) {
@@ -37,7 +38,7 @@ bool JobContext::wait_for(const std::vector<const process::Writer*>& writers) {
     const auto waited = process::monotonic_now() - started;
     return all([&](const process::Writer* writer) {
       return writer->settled() ||
-             (hurried ? waited.count() >= 1 : std::min(waited, writer->stalled_for()).count() >= 10);
+             (hurried ? waited.count() >= 1 : std::min(waited, writer->stalled_for()) >= patience);
     });
   });
   const bool settled = all([](const process::Writer* writer) { return writer->settled(); });

@@ -4,6 +4,7 @@
 
 #include "safelaunch/cluster/merge.hpp"
 #include "safelaunch/diagnosis/diagnose.hpp"
+#include "safelaunch/diagnosis/swallowed_error.hpp"
 
 namespace safelaunch::supervisor {
 
@@ -39,6 +40,10 @@ Verdict Judge::judge(AttemptResult result, const Circumstances& circumstances) {
                   .stop_signal = result.evidence.stop_signal};
   auto& diagnosis = verdict.attempt->diagnosis;
   if (!circumstances.for_new_node) diagnosis = diagnose(result);
+  if (!diagnosis && !result.failed) {
+    if (auto warning = diagnosis::find_swallowed_error(result.evidence))
+      verdict.attempt->warnings.push_back(std::move(*warning));
+  }
   if (diagnosis && result.failed) cluster::focus_on_culprit(result.evidence, *diagnosis);
   if (diagnosis && !circumstances.absent_node.empty()) diagnosis->host = circumstances.absent_node;
   try_to(job_, "decide what follows the attempt", [&] {

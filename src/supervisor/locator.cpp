@@ -19,12 +19,6 @@ constexpr util::Seconds time_to_spy{2};
 constexpr size_t most_spies = 8;
 constexpr size_t most_native_spies = 2;
 
-bool waits_for_data_loader(const model::Stack& stack) {
-  return std::any_of(stack.begin(), stack.end(), [](const auto& frame) {
-    return watchdog::is_torch_file(frame, "utils/data/dataloader.py");
-  });
-}
-
 }  // namespace
 
 std::vector<LiveRank> Locator::ranks() const {
@@ -64,16 +58,14 @@ void Locator::demand_dumps() {
     const auto position = rank.position();
     auto& dumped = dumped_[rank.rank] = {rank.pid};
     if (!position.answered) {
-      probe::Server::demand_dump(*rank.peer);
+      probe::Server::demand_dump(rank.pid);
       if (position.state == 'T') ::kill(rank.pid, SIGCONT);
     }
-    if (!waits_for_data_loader(position.stack)) continue;
-    for (const auto& peer : attempt_.probe->server().peers()) {
-      if (peer.ended ||
-          std::find(peer.ancestors.begin(), peer.ancestors.end(), rank.pid) == peer.ancestors.end())
-        continue;
-      probe::Server::demand_dump(peer);
-      dumped.push_back(peer.pid);
+    if (!watchdog::is_in_data_loader(position.stack)) continue;
+    for (const auto& process : rank.tree) {
+      if (process.pid == rank.pid) continue;
+      probe::Server::demand_dump(process.pid);
+      dumped.push_back(process.pid);
     }
   }
 }

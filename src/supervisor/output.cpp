@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "safelaunch/process/channel.hpp"
+#include "safelaunch/process/relay.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
@@ -17,6 +18,15 @@ int own_descriptor(model::Stream stream) {
 
 /// Under torchrun, such a stream is the launcher's own.
 bool is_direct(const model::Route& route) { return route.console && !route.log_file; }
+
+std::vector<const process::Writer*> close_all(std::list<process::Writer>& files) {
+  std::vector<const process::Writer*> writers;
+  for (auto& file : files) {
+    file.close();
+    writers.push_back(&file);
+  }
+  return writers;
+}
 
 }  // namespace
 
@@ -36,10 +46,10 @@ Output::Output(JobContext& job, const model::Plan& plan, std::filesystem::path l
 Output::~Output() { job_.console.on_progress({}); }
 
 std::array<util::Fd, 2> Output::connect(const model::ProcessPlan& process) {
-  if (!job_.console.is_one_terminal() || !std::ranges::all_of(process.routes, is_direct))
+  if (!job_.console.is_one_place() || !std::ranges::all_of(process.routes, is_direct))
     return {connect(process, model::Stream::out), connect(process, model::Stream::err)};
 
-  // tqdm wipes its bar on stderr, prints on stdout and redraws. Only one channel keeps that order.
+  // Only one channel keeps the order of the two streams.
   auto both = connect(process, model::Stream::err);
   util::Fd copy(::fcntl(both.get(), F_DUPFD_CLOEXEC, 0));
   if (!copy) throw std::system_error(util::last_error());
@@ -56,13 +66,17 @@ util::Fd Output::connect(const model::ProcessPlan& process, model::Stream stream
   flow.process = static_cast<size_t>(process.local_rank);
   flow.stream = stream;
   if (route.console) flow.console = job_.console.add_source(stream, route.teed() ? process.tee_prefix : "");
-  if (route.log_file)
-    flow.files.push_back(add_log_file(fmt::format("{}/{}", process.local_rank, log_name(stream))));
+  if (route.log_file) {
+    const auto name = fmt::format("{}/{}", process.local_rank, log_name(stream));
+    flow.files.push_back(add_log_file(name));
+    if (!log_folder_.empty()) flow.log_file = log_folder_ / name;
+  }
   if (route.teed() && filtered_.at(index_of(stream)) != nullptr) {
     flow.filter.emplace(job_.options.duplicate_filters.at(index_of(stream)), process.tee_prefix);
   }
   const bool only_full_copy = !job_.options.log_dir.empty() && !log_folder_.empty() && !route.log_file;
   flow.files.push_back(add_file(
+      captures_,
       job_.run_directory.open_capture(
           job_.run_directory.capture_name(plan_.attempt, process.local_rank, stream), only_full_copy),
       [&job = job_](std::error_code error) { job.run_directory.complain(error); }));
@@ -74,16 +88,19 @@ util::Fd Output::connect(const model::ProcessPlan& process, model::Stream stream
   return std::move(channel.theirs);
 }
 
-process::Writer* Output::add_file(std::unique_ptr<process::Sink> sink,
+process::Writer* Output::add_file(std::list<process::Writer>& list, std::unique_ptr<process::Sink> sink,
                                   const std::function<void(std::error_code)>& complain) {
   if (!sink) return nullptr;
   auto& loop = job_.loop;
   const auto reconsider_if_there = [self = std::weak_ptr(self_)] {
     if (const auto output = self.lock()) (*output)->reconsider();
   };
-  return &files_.emplace_back(
+  // A capture is our own copy, so a run directory that hangs must not hold the job up.
+  constexpr util::Seconds patience_for_capture{5};
+  return &list.emplace_back(
       std::move(sink),
       process::Writer::Settings{
+          .give_way_after = &list == &captures_ ? std::optional(patience_for_capture) : std::nullopt,
           .on_progress = [&loop, reconsider_if_there] { loop.post(reconsider_if_there); },
           .on_error =
               [&loop, complain](std::error_code error) { loop.post([complain, error] { complain(error); }); },
@@ -93,11 +110,12 @@ process::Writer* Output::add_file(std::unique_ptr<process::Sink> sink,
 process::Writer* Output::add_log_file(const std::filesystem::path& name) {
   if (log_folder_.empty()) return nullptr;
   const auto complain = [&console = job_.console, path = log_folder_ / name](std::error_code error) {
+    console.note_lost_output();
     console.warn_once(
         "files", fmt::format("cannot write to {} ({}); the job goes on", path.string(), error.message()));
   };
   try {
-    return add_file(process::file_sink(log_folder_ / name), complain);
+    return add_file(log_files_, process::file_sink(log_folder_ / name), complain);
   } catch (const std::system_error& error) {
     complain(error.code());
     return nullptr;
@@ -110,7 +128,7 @@ void Output::carry(Flow& flow, std::string_view bytes) {
   if (flow.filter) filtered_.at(index_of(flow.stream))->write(flow.filter->feed(bytes));
   flow.tail.feed(bytes);
   listener_(flow.process, flow.stream, bytes);
-  if (congested(flow)) {
+  if (congested(flow) && std::ranges::count(paused_, &flow) == 0) {
     flow.reader->pause();
     paused_.push_back(&flow);
   }
@@ -144,23 +162,40 @@ void Output::follow_window_size() {
 }
 
 void Output::drain() {
-  for (auto& flow : flows_) {
-    flow.reader->drain();
-    if (!flow.reader->ended()) end(flow);
-  }
-  paused_.clear();
-  for (auto& flow : flows_) flow.reader.reset();
-  job_.console.end_sources();
+  for (auto& flow : flows_) flow.reader->drain();
 }
 
-void Output::close_files() {
-  std::vector<const process::Writer*> writers;
-  for (auto& file : files_) {
-    file.close();
-    writers.push_back(&file);
+void Output::close_captures() {
+  for (auto& flow : flows_) {
+    for (auto& capture : captures_) std::erase(flow.files, &capture);
   }
-  if (!job_.wait_for(writers))
+  if (!job_.wait_for(close_all(captures_), util::Seconds(10)))
+    job_.console.warn_once("files", "writing to the run directory has stalled, so its logs lack their end");
+}
+
+void Output::leave_relays() const {
+  for (const auto& flow : flows_) {
+    if (flow.reader->ended()) continue;
+    const util::Fd file(
+        ::open(flow.log_file.empty() ? "/dev/null" : flow.log_file.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    process::leave_relay(flow.reader->fd(),
+                         flow.log_file.empty() && flow.console ? own_descriptor(flow.stream) : file.get());
+  }
+}
+
+void Output::close() {
+  drain();
+  for (auto& flow : flows_) {
+    if (!flow.reader->ended()) end(flow);
+    flow.reader->pause();
+  }
+  paused_.clear();
+  job_.console.end_sources();
+  close_captures();
+  if (!job_.wait_for(close_all(log_files_))) {
+    job_.console.note_lost_output();
     job_.console.warn_once("files", "writing to a log file has stalled, so it lacks its end");
+  }
 }
 
 std::vector<model::Quote> Output::last_lines(size_t process) const {

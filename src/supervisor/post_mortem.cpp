@@ -72,7 +72,8 @@ bool PostMortem::write_report(model::Report& report, bool with_evidence) {
   using model::Outcome;
   // Such a report holds no word of the workers' or of the user's, and a healthy run should compile no
   // pattern.
-  const bool plain = report.outcome == Outcome::succeeded || report.attempts.empty();
+  const bool plain = report.attempts.empty() ||
+                     (report.outcome == Outcome::succeeded && report.attempts.back().warnings.empty());
   const bool needs_redacting = !plain || !job_.options.redact.empty() || report.diagnosis;
   const std::string json = needs_redacting ? redacted_json(report) : anonymized_json(report);
 
@@ -113,6 +114,11 @@ std::filesystem::path PostMortem::save(const std::vector<bundle::Member>& files)
   }
   job_.console.say(fmt::format("cannot write {} anywhere ({})", files.back().name, error.message()));
   return {};
+}
+
+void PostMortem::show_warning(const model::Warning& warning) {
+  job_.console.say(fmt::format("warning ({}): {} (logs in {})", warning.kind,
+                               redactor().redact(warning.summary), job_.run_directory.root().string()));
 }
 
 std::string PostMortem::show_verdict(model::Diagnosis diagnosis, const std::string& command_to_try) {

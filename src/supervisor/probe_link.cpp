@@ -1,19 +1,44 @@
 #include "safelaunch/supervisor/probe_link.hpp"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
+#include "safelaunch/probe/hidden_failure.hpp"
 #include "safelaunch/probe/install.hpp"
 #include "safelaunch/supervisor/ranks_view.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::supervisor {
 
+namespace {
+
+/// Whether a shell would take our entry for the user's own choice, as in PYTHONPATH=${PYTHONPATH:-src}.
+bool needs_python_path_unset(const std::vector<std::string>& command, const model::Environment& inherited) {
+  if (!model::lookup(inherited, "PYTHONPATH").value_or("").empty()) return false;
+  std::string text;
+  for (const auto& word : command) {
+    std::error_code ignored;
+    text += word + "\n";
+    if (word.ends_with(".py") || !std::filesystem::is_regular_file(word, ignored)) continue;
+    constexpr size_t longest_script = 65536;
+    const auto script = util::read_file(word, longest_script).value_or("");
+    if (word.ends_with("sh") || script.starts_with("#!")) text += script;
+  }
+  if (text.find("PYTHONPATH") == std::string::npos) return false;
+  return RE2::PartialMatch(text, R"(\$\{PYTHONPATH:?[-=]["']?[^}"'])") ||
+         (RE2::PartialMatch(text, R"(-z "?\$\{?PYTHONPATH)") &&
+          !RE2::PartialMatch(text, R"(PYTHONPATH=\S*\$\{?PYTHONPATH)"));
+}
+
+}  // namespace
+
 ProbeLink::ProbeLink(AttemptContext& attempt)
     : attempt_(attempt),
       socket_(attempt.job.scratch.path() / fmt::format("probe{}", attempt.plan.attempt)),
+      code_(attempt.job.scratch.code() / "python"),
       server_(attempt.job.loop, socket_, attempt.started,
               [this](const probe::Peer& peer, const probe::News& news) { hear(peer, news); }) {
-  probe::install(attempt.job.scratch.path() / "python");
+  probe::install(code_);
 }
 
 void ProbeLink::prepare(size_t process, model::Environment& environment) {
@@ -21,7 +46,14 @@ void ProbeLink::prepare(size_t process, model::Environment& environment) {
     auto& list = environment[name];
     list = entry + (list.empty() ? "" : ":" + list);
   };
-  prepend("PYTHONPATH", attempt_.job.scratch.path() / "python");
+  // The probe undoes this in each Python, as environment.py explains.
+  if (const auto own = model::lookup(environment, "PYTHONPATH"); own.value_or("").empty())
+    environment["SAFELAUNCH_PROBE_PATH_WAS"] = own ? "empty" : "unset";
+  prepend("PYTHONPATH", code_);
+  prepend("SAFELAUNCH_PROBE_PATH", code_);
+  if (environment.contains("NCCL_DEBUG") && !attempt_.job.site.inherited.contains("NCCL_DEBUG") &&
+      environment["NCCL_DEBUG"] == "WARN")
+    environment["SAFELAUNCH_PROBE_DEFAULTS"] = "NCCL_DEBUG";
   prepend("SAFELAUNCH_PROBE", fmt::format("{}={}", process, socket_.string()));
   const auto& options = attempt_.job.options;
   if (options.wrap && !attempt_.job.site.inherited.contains("PYTHONUNBUFFERED"))
@@ -38,7 +70,8 @@ void ProbeLink::hear(const probe::Peer& peer, const probe::News& news) {
   constexpr size_t most_notes = 4096;
   if (news.kind == Kind::store_request) {
     auto* store = attempt_.store;
-    server_.reply(peer, store != nullptr && news.text == std::to_string(store->port()) && store->hand_over());
+    const bool handed = store != nullptr && news.text == std::to_string(store->port()) && store->hand_over();
+    server_.reply(handed ? "yes" : "no");
   } else if (news.kind == Kind::note) {
     // The first say how the script started, and the last what it saved.
     if (notes_.size() == most_notes) notes_.erase(notes_.begin() + most_notes / 2);
@@ -64,21 +97,12 @@ void ProbeLink::notice_nested_launchers() {
           count, count, nested_launcher_));
 }
 
-void ProbeLink::on_finished() {
+std::optional<model::Exit> ProbeLink::find_hidden_failure(size_t process) {
   server_.drain();
-  if (attempt_.state.failed || attempt_.state.interrupted) return;
-  // Only a rank's latest process counts: a launcher inside may have restarted it.
-  for (const auto& rank : live_ranks(attempt_, {})) {
-    if (rank.peer == nullptr || !rank.peer->record.entered_rendezvous) continue;
-    for (const auto& raised : rank.peer->record.exceptions) {
-      if (!raised.fatal || raised.seen == model::RaisedException::Seen::exit) continue;
-      attempt_.job.console.warn_once(
-          "hidden failure",
-          fmt::format("the command exited with status 0, but rank {} died of {}: {}. A pipe such as "
-                      "`| tee` hides that unless the script has `set -o pipefail`",
-                      rank.rank.value_or(0), raised.type, util::printable(raised.message, 200)));
-    }
-  }
+  const auto hidden = probe::hidden_failure(server_.peers(), process, attempt_.elapsed());
+  if (!hidden) return std::nullopt;
+  hidden_[process] = {hidden->peer->pid, hidden->peer->record};
+  return hidden->exit;
 }
 
 void ProbeLink::add_evidence(model::Evidence& evidence) {
@@ -89,6 +113,16 @@ void ProbeLink::add_evidence(model::Evidence& evidence) {
       evidence.ranks.at(slot).probe = peer->record;
   }
   if (evidence.wrapped && !evidence.ranks.empty()) add_wrapped_ranks(evidence);
+  for (const auto& [process, hidden] : hidden_) {
+    auto& wrapper = evidence.ranks.at(process);
+    wrapper.status_was_hidden = true;
+    const auto own = std::ranges::find(evidence.ranks, hidden.pid, &model::RankEvidence::pid);
+    if (own != evidence.ranks.end()) {
+      own->exit = wrapper.exit;
+    } else if (!wrapper.probe || !wrapper.probe->entered_rendezvous || hidden.record.entered_rendezvous) {
+      wrapper.probe = hidden.record;
+    }
+  }
 }
 
 void ProbeLink::add_wrapped_ranks(model::Evidence& evidence) const {
@@ -122,6 +156,13 @@ void ProbeLink::add_wrapped_ranks(model::Evidence& evidence) const {
 
 std::unique_ptr<Witness> make_probe_witness(AttemptContext& attempt) {
   if (!attempt.job.options.probe) return nullptr;
+  if (needs_python_path_unset(attempt.plan.processes.front().argv, attempt.job.site.inherited)) {
+    attempt.job.console.warn_once(
+        "python path",
+        "the command sets PYTHONPATH only where it is unset, so the probe stays off and "
+        "verdicts say less. To have it on, export PYTHONPATH yourself");
+    return nullptr;
+  }
   auto link = std::make_unique<ProbeLink>(attempt);
   attempt.probe = link.get();
   return link;

@@ -46,6 +46,7 @@ std::set<int> ProgressMeter::waiting_processes(const std::vector<LiveRank>& rank
   standstill_.observe(participants, attempt_.elapsed());
 
   std::set<int> waiting;
+  shows_hang_ = false;
   std::map<int, model::Stack> stacks;
   for (size_t i = 0; i < ranks.size(); ++i) {
     const auto& position = participants[i].position;
@@ -53,6 +54,7 @@ std::set<int> ProgressMeter::waiting_processes(const std::vector<LiveRank>& rank
     auto& functions = stacks[ranks[i].pid] = position.stack;
     if (!functions.empty()) functions.back().line = 0;
     if (wait == waits.end()) continue;
+    shows_hang_ |= watchdog::is_held_by_wait(position);
     // An operation may be started long before it is needed, so a rank that runs on through its code is at
     // work.
     const bool only_counted = wait->second.operation.empty() && !position.uses_nccl;
@@ -73,6 +75,13 @@ bool ProgressMeter::awaits_a_person(const std::vector<LiveRank>& ranks) {
   return prompted || reads;
 }
 
+bool ProgressMeter::is_suspended() const {
+  const auto& lifeline = attempt_.job.lifeline;
+  if (lifeline.inheritance.terminal_group == 0) return false;
+  const auto launcher = process::inspect(lifeline.guardian_pid);
+  return launcher && launcher->state == 'T';
+}
+
 bool ProgressMeter::sample() {
   const auto processes = process::descendants_of(::getpid(), &strangers_);
   const auto ranks = live_ranks(attempt_, processes);
@@ -87,21 +96,17 @@ bool ProgressMeter::sample() {
 
   auto sample = std::exchange(next_, {});
   sample.time = attempt_.elapsed();
-  sample.milestone |= awaits_a_person(ranks);
-  for (const auto& process : processes) {
-    const auto traffic = process::traffic_of(process.pid);
-    watchdog::Activity activity{.pid = process.pid,
-                                .cpu_seconds = process.cpu_seconds,
-                                .bytes_read = traffic.read,
-                                .bytes_written = traffic.written,
-                                .waiting = waiting.contains(process.pid),
-                                .gpu_busy = gpus && keeps_a_gpu_busy(*gpus, process.pid)};
-    if (const auto answer = answers.find(process.pid); answer != answers.end()) {
+  sample.milestone |= awaits_a_person(ranks) || is_suspended() || attempt_.output_is_held_up();
+  // The network matters only once nothing else moves.
+  sample.processes = activity_.read(processes, std::max(quiet_for(), quiet_if_awaited()).count() > 0);
+  for (auto& activity : sample.processes) {
+    activity.waiting = waiting.contains(activity.pid);
+    activity.gpu_busy = gpus && keeps_a_gpu_busy(*gpus, activity.pid);
+    if (const auto answer = answers.find(activity.pid); answer != answers.end()) {
       activity.in_debugger = watchdog::is_in_debugger(answer->second->stack);
       for (const auto& group : answer->second->groups)
         activity.collectives = activity.collectives.value_or(0) + group.entered.value_or(0);
     }
-    sample.processes.push_back(activity);
   }
   anyone_waits_ = !waiting.empty();
   const bool moved = progress_.observe(sample);

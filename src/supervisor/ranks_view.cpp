@@ -25,7 +25,8 @@ model::Position LiveRank::position() const {
   auto position = peer != nullptr ? peer->answer.value_or(model::Position{}) : model::Position{};
   if (peer != nullptr) position.uses_nccl = peer->record.backend.find("nccl") != std::string::npos;
   if (!tree.empty()) position.state = tree.front().state;
-  if (position.state == 'D') position.kernel_wait = process::kernel_wait_of(pid);
+  if (position.state == 'D' || (position.state == 'S' && position.answered))
+    position.kernel_wait = process::kernel_wait_of(pid);
   for (const auto& process : tree) {
     if (process.pid != pid && process.state == 'T') position.stopped_child = process.pid;
   }

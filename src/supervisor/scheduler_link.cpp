@@ -177,7 +177,6 @@ void SchedulerLink::conclude(const model::Report& report, std::string_view verdi
     remember();
     if (job_.options.requeue && slurm_ && relauncher_.policy()) requeue(report);
   }
-  job_.wait_for({&job_.console.writer(model::Stream::err)});
 }
 
 void SchedulerLink::requeue(const model::Report& report) {

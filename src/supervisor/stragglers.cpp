@@ -34,7 +34,9 @@ std::string explain_wait(const model::Plan& plan, const attempt::State& state) {
   const auto limit = util::format_duration(state.timeouts.shutdown);
   const auto names = name_stragglers(plan, state);
   if (state.stage == attempt::Stage::lingering) {
-    return fmt::format("the job has finished; waiting up to {} for {}", limit, names);
+    return fmt::format("the job has {}; waiting up to {} for {}, as long as it works. Ctrl-C ends it",
+                       state.failed ? "failed" : "finished", util::format_duration(state.timeouts.helpers),
+                       names);
   }
   // Any other signal is a scheduler's, with nobody at a keyboard.
   const auto* way_out = !state.outside_signal            ? "; Ctrl-C twice kills at once"

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace safelaunch::watchdog {
 namespace {
@@ -50,6 +51,21 @@ std::string place_of(const model::Stack& stack) {
                                 [](const auto& frame) { return path_in_packages(frame.file).empty(); });
   if (own == frames.rbegin() || own == frames.rend()) return short_place(frames.back());
   return fmt::format("{} (from {})", short_place(frames.back()), short_place(*own));
+}
+
+bool is_in_data_loader(const model::Stack& stack) {
+  return std::ranges::any_of(
+      stack, [](const auto& frame) { return is_torch_file(frame, "utils/data/dataloader.py"); });
+}
+
+bool waits_for_child(const model::Stack& stack) {
+  // Only the innermost frames count, since a spawned rank has multiprocessing at its top.
+  for (const auto& frame : stack | std::views::reverse | std::views::take_while(is_pythons_own)) {
+    for (const auto* module : {"/subprocess.py", "/multiprocessing/", "/concurrent/futures/"}) {
+      if (frame.file.find(module) != std::string::npos) return !is_in_data_loader(stack);
+    }
+  }
+  return false;
 }
 
 bool is_in_debugger(const model::Stack& stack) {

@@ -32,8 +32,7 @@ bool Progress::observe(const Sample& sample) {
 
   if (job_moved) {
     quiet_for_ = {};
-    for (auto& entry : tracks_)
-      entry.second.cpu = entry.second.spun = entry.second.read = entry.second.written = 0;
+    for (auto& [pid, track] : tracks_) track = {.last = track.last, .moved_at = track.moved_at};
   }
   return job_moved;
 }
@@ -50,12 +49,14 @@ bool Progress::moved(Track& track, const Activity& now, const Sample& sample, ut
     working |=
         total >= std::max(quiet_for_.count(), 1.0) || seconds_worth >= burst * std::max(step.count(), 0.25);
   };
-  track.spun += std::max(0.0, now.cpu_seconds - before.cpu_seconds) / working_cpu_share;
+  track.spun += std::max(0.0, now.cpu_seconds - before.cpu_seconds) / rates_.cpu;
   if (!now.waiting) weigh(track.cpu, std::exchange(track.spun, 0));
-  weigh(track.read, growth(before.bytes_read, now.bytes_read) / working_read_rate);
+  weigh(track.read, growth(before.bytes_read, now.bytes_read) / rates_.read);
   // Output has been judged by what it says.
   weigh(track.written,
-        growth(before.bytes_written + sample.output_bytes, now.bytes_written) / working_write_rate);
+        growth(before.bytes_written + sample.output_bytes, now.bytes_written) / rates_.written);
+  weigh(track.network, growth(before.network_bytes, now.network_bytes) / rates_.network);
+  weigh(track.own_network, growth(before.own_network_bytes, now.own_network_bytes) / rates_.own_network);
   return working;
 }
 

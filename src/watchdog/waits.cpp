@@ -249,6 +249,11 @@ std::map<int, Wait> waits_of(const std::vector<Participant>& participants,
   return waits;
 }
 
+bool is_held_by_wait(const model::Position& position) {
+  return !distributed_call(position.stack).empty() ||
+         position.kernel_wait.find("nanosleep") == std::string::npos;
+}
+
 Standoff analyse(const std::vector<Participant>& participants) {
   using Kind = Standoff::Kind;
   Standoff standoff{.waits = waits_of(participants)};

@@ -211,51 +211,49 @@ NCCL2_LINE = "[rank0]:[E101 00:00:00.0 WorkNCCL.cpp:1] [TC][rank=0][name=0] Oper
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("line", [WATCHDOG_LINE, NCCL2_LINE], ids=["nccl", "nccl2"])
-def test_nccls_timeout_report_is_acted_on_without_waiting_for_its_abort(box, line):
-    # NCCL's watchdog is faked: a thread prints its line while the rank waits in a real gloo collective.
+def test_no_line_stops_a_rank_that_waits(box):
+    lines = [WATCHDOG_LINE, NCCL2_LINE, "[hub] Operation timed out after 30001 milliseconds"]
+    box.write(
+        "train.py",
+        f"""
+        import os, sys, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        print(os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"], os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"])
+        if dist.get_rank() == 1:
+            input()
+        else:
+            print(*{lines!r}, sep="\\n", file=sys.stderr)
+        dist.barrier()
+        dist.all_reduce(torch.ones(1))
+        dist.destroy_process_group()
+        """,
+    )
+    flags = ("--nproc", 2, "--collective-timeout", "1h", "--hang-warning", 5)
+    job = box.start(*flags, "train.py", stdin=subprocess.PIPE, env={"TORCH_NCCL_DUMP_ON_TIMEOUT": 0})
+    assert any("The job goes on" in line for line in job.stderr)
+    result = box.finish(job, "\n")
+    assert result.returncode == 0 and result.stdout.count("2000 0\n") == 2 and box.report()["warnings"] == []
+
+
+@pytest.mark.torch
+def test_the_rank_that_nccls_watchdog_waited_for_is_named(box):
+    # The watchdog is faked: a thread prints its line and aborts, while the rank waits in a real gloo barrier.
     box.write(
         "train.py",
         f"""
         import os, sys, threading, time, torch, torch.distributed as dist
         dist.init_process_group("gloo")
-        print(os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"], os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"])
         if dist.get_rank() == 1:
             time.sleep(1000)
-        work = dist.all_reduce(torch.ones(1), async_op=True)
-        print({line!r}, file=sys.stderr)
+        threading.Timer(1, lambda: print({WATCHDOG_LINE!r}, file=sys.stderr)).start()
+        threading.Timer(4, os.abort).start()
         dist.barrier()
         """,
     )
-    result = box.run(
-        "--nproc", 2, "--collective-timeout", "1h", "train.py", env={"TORCH_NCCL_DUMP_ON_TIMEOUT": 0}
-    )
+    box.run("--nproc", 2, "train.py")
     diagnosis = box.report()["diagnosis"]
-    assert (diagnosis["cause"], diagnosis["rank"]) == ("collective-timeout", 1) and "train.py:6" in diagnosis[
-        "summary"
-    ]
-    assert result.stdout.count("2000 0\n") == 2
-
-
-@pytest.mark.torch
-def test_a_job_that_has_chosen_to_outlive_nccls_timeout_goes_on(box):
-    box.write(
-        "train.py",
-        f"""
-        import os, sys, time, torch, torch.distributed as dist
-        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
-        dist.init_process_group("gloo")
-        if dist.get_rank() == 1:
-            input()
-        else:
-            print({WATCHDOG_LINE!r}, file=sys.stderr)
-        dist.barrier()
-        dist.destroy_process_group()
-        """,
-    )
-    job = box.start("--nproc", 2, "--hang-warning", 5, "train.py", stdin=subprocess.PIPE)
-    assert any("The job goes on" in line for line in job.stderr)
-    assert box.finish(job, "\n").returncode == 0
+    assert (diagnosis["cause"], diagnosis["rank"]) == ("collective-timeout", 1)
+    assert "train.py:5" in diagnosis["summary"]
 
 
 def test_a_job_that_merely_prints_that_report_goes_on(box):

@@ -70,7 +70,7 @@ def test_one_bundle_covers_nodes_that_share_no_folder(box):
     report = job.agree(1)
     first, second = job.nodes
     members = first.bundle()
-    assert b"said on n1" in members["node_n1/attempt_0/0/stdout.log"]
+    assert b"said on n1" in members["node_n1/attempt_0/0/stderr.log"]
     assert not any(b"k" * 34 in text for text in members.values())
     again = box.run("diagnose", "--json", first.run_dir() / "bundle.tar.gz")
     assert json.loads(again.stdout)["diagnosis"] == report["diagnosis"]
@@ -87,10 +87,9 @@ def test_nodes_that_share_a_run_directory_keep_apart_in_it(box):
     second.do("print('one'); " + FAIL)
     assert [node.status() for node in job.nodes] == [1, 1]
     run = box.path / "shared/run"
-    assert [log.read_text() for log in sorted(run.glob("node_*/attempt_0/0/stdout.log"))] == [
-        "zero\n",
-        "one\n",
-    ]
+    # A node's two streams lead to one file here, so its captures hold both.
+    zero, one = (log.read_text() for log in sorted(run.glob("node_*/attempt_0/0/stdout.log")))
+    assert zero == "zero\n" and one.startswith("one\nTraceback") and "zero" not in one
     report = box.report(run)
     assert blame(report) == ("python-exception", 1, "twin-1") and (run / report["bundle"]).exists()
     assert json.loads(box.run("diagnose", "--json", run).stdout)["diagnosis"] == report["diagnosis"]
@@ -138,7 +137,7 @@ def test_those_who_lose_the_first_node_make_one_bundle_in_a_shared_folder(box):
     assert [node.status() for node in job.nodes] == [1, 1]
     bundle = box.path / "shared/run/bundle.tar.gz"
     members = members_of(bundle)
-    assert b"said on n2" in members["node_n2/attempt_0/0/stdout.log"] and "node_n1/machine.txt" in members
+    assert b"said on n2" in members["node_n2/attempt_0/0/stderr.log"] and "node_n1/machine.txt" in members
     assert not any(b"only-on-n2" in text for text in members.values())
     assert blame(json.loads(box.run("diagnose", "--json", bundle).stdout)) == ("node-lost", 0, "n0")
 

@@ -6,10 +6,12 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pexpect
+import psutil
 import pytest
-from harness import BINARY, PATIENCE, ROOT, clean_environment, needs_namespaces
+from harness import BINARY, PATIENCE, ROOT, clean_environment, needs_namespaces, wait_for
 
 NUMBERS = "".join(f"{n}\n" for n in range(1, 400_001))
 
@@ -202,19 +204,88 @@ def test_a_slow_console_loses_nothing(box):
     assert received.decode() == NUMBERS and job.wait() == 0
 
 
-def test_a_stalled_console_gets_a_marked_gap_and_the_job_goes_on(box):
-    job = box.start("--run-dir", "run", "--", "sh", "-c", "seq 400000; echo done > done")
-    box.read_when_written("done")
+def wait_until_held_up(job):
+    """Until the job's `seq` has been stuck in a write for longer than its hang timeout of 1 s."""
+    writer = wait_for(lambda: [p for p in psutil.Process(job.pid).children(True) if p.name() == "seq"])[0]
+    wait_for(lambda: "pipe_write" in Path(f"/proc/{writer.pid}/wchan").read_text())
+    time.sleep(6)  # What is tested: no limit of time drops output or stops the job.
+
+
+def test_a_reader_that_stalls_holds_the_job_up_and_loses_nothing(box):
+    job = box.start("--nproc", 1, "--hang-timeout", 1, "--", "seq", 400_000)
+    wait_until_held_up(job)
     result = box.finish(job)
-    start, missing, end = re.split(r"\n\[safelaunch: (\d+) bytes left out here.*\]\n", result.stdout)
-    assert start + NUMBERS[len(start) :][: int(missing)] + end == NUMBERS
-    assert result.returncode == 0 and (box.path / "run/attempt_0/0/stdout.log").read_text() == NUMBERS
+    assert (result.returncode, result.stdout, result.stderr) == (0, NUMBERS, "")
 
 
-def test_a_console_that_is_never_read_does_not_keep_the_launcher(box):
-    job = box.start("--", "seq", 50_000)
-    assert job.wait(PATIENCE) == 0
-    assert len(job.stderr.readlines()) == 1
+def test_a_failure_is_told_while_stdout_is_not_read_and_its_output_is_still_whole(box):
+    script = "[ $RANK = 0 ] && exec sleep 1000; seq 50000; exit 3"
+    job = box.start("--nproc", 2, "--", "sh", "-c", script)
+    assert any(line.startswith("safelaunch: rank 1") for line in job.stderr)
+    assert job.stdout.read().split() == NUMBERS.split()[:50_000] and job.wait() == 1
+
+
+@pytest.mark.parametrize("count", [50_000, 400_000], ids=["after the job", "during the job"])
+def test_a_signal_ends_the_wait_for_a_reader_and_the_status_is_not_0(box, count):
+    job = box.start("--run-dir", "run", "--", "sh", "-c", f"echo up > up; exec seq {count}")
+    box.read_when_written("up")
+    if count == 50_000:
+        wait_for(lambda: box.report("run")["outcome"] == "succeeded")
+    job.terminate()
+    assert job.wait(PATIENCE) == box.report("run")["exit_status"] == 143
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_output_that_cannot_be_written_lets_the_job_finish_and_fails_the_launcher(box, stream):
+    launch = f"{BINARY} --nproc 1 -- sh -c 'seq 400000 >&{stream}; touch done' {stream}>/dev/full"
+    assert box.run("-c", launch, program=["bash"]).returncode == box.report()["exit_status"] == 1
+    (kept,) = box.run_dir().glob(f"attempt_0/0/{'stdout' if stream == 1 else 'stderr'}.log")
+    assert (box.path / "done").exists() and kept.read_text() == NUMBERS
+
+
+def test_a_log_file_that_cannot_be_written_fails_the_launcher_too(box):
+    result = box.run(
+        "-c", f"ulimit -f 100; {BINARY} --log-dir logs -r1 --nproc 1 -- seq 400000", program=["bash"]
+    )
+    assert result.returncode == 1 and "could not be written" in result.stderr
+
+
+@pytest.mark.parametrize("redirection", [">log 2>&1", "2>&1 | cat >log"])
+def test_streams_that_lead_to_one_place_keep_their_order(box, redirection):
+    box.write("both.py", "import os\nfor n in range(1, 20001): os.write(1 + n % 2, b'%d\\n' % n)")
+    box.run("-c", f"{BINARY} both.py {redirection}", program=["bash"])
+    assert (box.path / "log").read_text().split() == NUMBERS.split()[:20_000]
+
+
+def test_a_wrapped_command_can_ask_on_the_terminal(terminal):
+    child = terminal("--", "python", "-c", "import getpass; open('/dev/tty'); print(getpass.getpass()[::-1])")
+    child.expect_exact("Password: ")
+    child.sendline("secret")
+    assert exit_status(child) == 0 and "terces" in child.before and "secret" not in child.before
+
+
+def test_ctrl_c_reaches_a_wrapped_command_once(box, terminal):
+    box.write(
+        "count.py",
+        """
+        import signal
+        signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
+        input("up")
+        """,
+    )
+    child = terminal("--", "python", "count.py")
+    child.expect_exact("up")
+    child.sendintr()
+    child.expect_exact("waiting up to")
+    assert child.before.count("interrupted") == 1
+    child.sendline()
+    assert exit_status(child) == 130
+
+
+def test_stopping_a_wrapped_command_leaves_the_rest_of_the_launchers_pipeline_alone(box):
+    shell = f"{BINARY} --hang-timeout 1 -- sleep 1000 2>&1 | cat; echo the shell went on"
+    child = pexpect.spawn("sh", ["-c", shell], cwd=box.path, env=clean_environment(), timeout=PATIENCE)
+    assert re.search(rb"(?s)Share .*the shell went on", child.read())
 
 
 def test_a_line_of_a_gigabyte_is_passed_on_and_its_capture_capped(box):

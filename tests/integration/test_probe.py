@@ -160,11 +160,78 @@ def test_rank_0_serves_the_store_for_a_torch_newer_than_we_know(box):
     assert result.returncode == 0 and result.stdout.count("launcher's store: False") == 2, result.stderr
 
 
-@pytest.mark.torch
-def test_a_crash_that_a_pipe_hides_gets_a_line(box):
-    box.write("train.py", "import torch.distributed as dist\ndist.init_process_group('gloo')\n{}['x']")
-    result = box.run("--nproc", 1, "--", "sh", "-c", "python train.py 2>&1 | cat")
-    assert result.returncode == 0 and "rank 0 died of KeyError: 'x'" in result.stderr
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(command)",
+        "subprocess.run(command, env={**os.environ, 'PYTHONPATH': 'src'})",
+        "os.system(shlex.join(command))",
+        "os.waitpid(os.posix_spawn(command[0], command, os.environ), 0)",
+        "os.execv(command[0], command)",
+        "subprocess.run(['./wrapper'])",
+        "multiprocessing.get_context('spawn').Process(target=exec, args=[command[2]]).start()",
+    ],
+)
+def test_each_way_of_starting_a_python_passes_it_on(box, start):
+    code = "import sys; print('_safelaunch' in sys.modules)"
+    box.write("wrapper", f"#!{sys.executable}\n{code}").chmod(0o755)
+    parent = (
+        f"import multiprocessing, os, shlex, subprocess, sys\ncommand = [sys.executable, '-c', {code!r}]\n"
+    )
+    assert box.run("--", "python", "-c", parent + start).stdout == "True\n"
+
+
+@pytest.mark.parametrize("limit", [64, 1024])
+@pytest.mark.parametrize("files", [10, 1020])
+def test_a_crash_after_closerange_writes_to_none_of_the_scripts_files(box, limit, files):
+    box.write(
+        "train.py",
+        f"""
+        import contextlib, ctypes, os
+        os.closerange(3, 4096)
+        with contextlib.suppress(OSError):
+            for number in range({files}):
+                os.open(f"file{{number}}", os.O_CREAT | os.O_WRONLY)
+            os.dup2(3, {limit - 1 if files > 10 else 30})
+        ctypes.string_at(0)
+        """,
+    )
+    result = box.run("-c", f"ulimit -Sn {limit}; {BINARY} train.py", program=["bash"])
+    assert box.report()["diagnosis"]["cause"] == "segfault"
+    assert {file.stat().st_size for file in box.path.glob("file*")} == {0}
+    assert files > 10 or "train.py:8" in result.stderr
+
+
+@pytest.mark.parametrize("root", ["/tmp", "private"])
+def test_code_that_another_user_puts_at_its_path_is_never_run(box, root):
+    box.write(
+        "train.py",
+        """
+        import os, shutil, subprocess, sys
+        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1":
+            sys.exit("_safelaunch" not in sys.modules)
+        # First a cleaner, and then what someone else could do in a folder that all may write to.
+        folder = os.path.realpath(os.environ["SAFELAUNCH_PROBE_PATH"])
+        shutil.rmtree(os.path.dirname(folder))
+        os.makedirs(folder)
+        os.chmod(folder, 0o777)
+        with open(folder + "/sitecustomize.py", "w") as file:
+            file.write("print('planted')")
+        subprocess.run([sys.executable, "-c", "pass"])
+        open("planted-in", "w").write(os.path.dirname(folder))
+        sys.exit(1)
+        """,
+    )
+    (box.path / "private").mkdir(mode=0o700)
+    result = box.run("--max-restarts", 1, "train.py", env={"TMPDIR": box.path / root})
+    shutil.rmtree(box.read_when_written("planted-in"))
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_no_other_user_can_write_on_the_way_to_its_folder(box):
+    script = 'f=$PYTHONPATH; while [ "$f" ]; do stat -L -c %A "$f"; f=${f%/*}; done'
+    modes = box.run("--", "sh", "-c", script).stdout.split()
+    assert modes and not any("w" in mode[4:] for mode in modes)
 
 
 def run_while_asked(box, script):

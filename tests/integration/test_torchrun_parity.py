@@ -28,7 +28,7 @@ WORKER = """
 
 # docs/torchrun.md lists these.
 OUR_ADDITIONS = re.compile(
-    r"SAFELAUNCH_.*|NCCL_DEBUG|PYTHONUNBUFFERED|PYTHONPATH"
+    r"SAFELAUNCH_.*|NCCL_DEBUG|PYTHONUNBUFFERED"
     # Importing torch leaves these in torchrun's own environment.
     r"|TORCHINDUCTOR_CACHE_DIR|KMP_.*|_"
 )

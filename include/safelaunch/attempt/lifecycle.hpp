@@ -9,21 +9,36 @@
 #include "safelaunch/util/units.hpp"
 
 // The life of one attempt, as a pure function from an event to commands. "Helpers" are the job's other
-// processes: whatever the ones that we started have started in turn.
+// processes, such as the upload of a checkpoint. They are spared while the ranks are stopped, since what
+// becomes of them depends on the verdict.
 namespace safelaunch::attempt {
 
 struct Timeouts {
   /// After a failure, for ranks that fail with it to end by themselves.
   util::Seconds settle{0.1};
-  /// From a stop signal to SIGKILL, and from success to stopping the helpers.
+  /// From a stop signal to SIGKILL, and how long helpers may be idle.
   util::Seconds shutdown{30};
   /// From SIGTERM to SIGKILL for helpers that have used up their time after a success.
   util::Seconds helper_grace{2};
+  /// The least time in which a helper can show that it works.
+  util::Seconds helper_look{2};
+  /// The longest wait for helpers that work.
+  util::Seconds helpers{1800};
   /// From SIGKILL to giving up on a process.
   util::Seconds kill{10};
 };
 
-enum class Stage { running, settling, stopping, lingering, killing, over };
+enum class Stage {
+  running,
+  settling,
+  stopping,
+  killing,
+  /// Only helpers are left, and the attempt can be judged.
+  ranks_ended,
+  /// The helpers may finish their work.
+  lingering,
+  over,
+};
 
 struct ProcessState {
   std::optional<model::Exit> exit;
@@ -44,6 +59,10 @@ struct State {
   bool failed = false;
   /// Something outlived SIGKILL.
   bool survivors = false;
+  bool spares_helpers = true;
+  util::Seconds lingering_since{};
+  /// The wait for the helpers ran out while they still worked.
+  bool helpers_left_running = false;
 };
 
 struct ProcessEnded {
@@ -53,6 +72,7 @@ struct ProcessEnded {
 /// Follows each round of reaping.
 struct Reaped {
   bool anything_left = false;
+  bool only_helpers = false;
 };
 struct StopSignal {
   int signal = 0;
@@ -62,13 +82,19 @@ struct Abort {
   int signal = SIGTERM;
 };
 struct DeadlinePassed {};
-using Event = std::variant<ProcessEnded, Reaped, StopSignal, Abort, DeadlinePassed>;
+/// After the verdict: another attempt follows, or the job was stopped.
+struct EndHelpers {};
+/// After the verdict: nothing follows.
+struct AwaitHelpers {};
+struct HelpersWorked {};
+using Event = std::variant<ProcessEnded, Reaped, StopSignal, Abort, DeadlinePassed, EndHelpers, AwaitHelpers,
+                           HelpersWorked>;
 
 struct SignalWorkers {
   int signal = 0;
   bool operator==(const SignalWorkers&) const = default;
 };
-/// SIGTERM for each orphaned helper that has not been told to stop yet.
+/// SIGTERM for each orphan that has not been told to stop yet.
 struct StopHelpers {
   bool operator==(const StopHelpers&) const = default;
 };

@@ -115,6 +115,7 @@ void each_field(model::RankEvidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(recorded_error);
   SAFELAUNCH_FIELD(probe);
   SAFELAUNCH_FIELD(position);
+  SAFELAUNCH_FIELD(status_was_hidden);
 }
 
 void each_field(model::Speaker& value, auto&& visit) {
@@ -338,6 +339,13 @@ void each_field(model::Diagnosis& value, auto&& visit) {
   SAFELAUNCH_FIELD(culprits);
   SAFELAUNCH_FIELD(victims);
   SAFELAUNCH_FIELD(hints);
+}
+
+void each_field(model::Warning& value, auto&& visit) {
+  SAFELAUNCH_FIELD(kind);
+  SAFELAUNCH_FIELD(rank);
+  SAFELAUNCH_FIELD(step);
+  SAFELAUNCH_FIELD(summary);
 }
 
 void each_field(model::ChangedSetting& value, auto&& visit) {

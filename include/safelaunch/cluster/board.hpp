@@ -88,6 +88,8 @@ struct Quiet {
   /// The same if repeated output does not count, which it does not while any rank of the job waits.
   Level level_if_awaited = Level::moving;
   bool waiting = false;
+  /// The user's timeout binds, or a rank here is seen to be held by others.
+  bool may_stop = false;
   /// The fewest collectives that a rank here has entered, by group, where that has long stood still.
   Counts stuck_at;
 

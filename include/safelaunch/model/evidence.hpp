@@ -51,6 +51,8 @@ struct RankEvidence {
   std::optional<ProbeRecord> probe;
   /// Taken at a stall, or when a collective timed out.
   std::optional<Position> position;
+  /// The process that we started was a wrapper that exited with 0. `exit` is that of the Python below it.
+  bool status_was_hidden = false;
 };
 
 /// A failure of the launcher's own, such as a store port that is taken.

@@ -64,7 +64,7 @@ struct Position {
 struct Stall {
   util::Seconds since{};
   util::Seconds length{};
-  /// What NCCL's watchdog printed, where it was that and not our own timeout that ended the job.
+  /// Only in evidence that was stored earlier: the line of NCCL's watchdog on which the job was stopped.
   std::string timeout_report;
 };
 

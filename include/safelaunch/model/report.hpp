@@ -9,6 +9,7 @@
 #include "safelaunch/model/change.hpp"
 #include "safelaunch/model/diagnosis.hpp"
 #include "safelaunch/model/evidence.hpp"
+#include "safelaunch/model/warning.hpp"
 
 namespace safelaunch::model {
 
@@ -21,6 +22,7 @@ struct AttemptRecord {
   std::vector<Change> changes;
   /// The N of its attempt_N, where that is not its place in the report, as after a requeue.
   std::optional<int> number;
+  std::vector<Warning> warnings;
 };
 
 /// What report.json holds.

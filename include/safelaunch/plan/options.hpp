@@ -99,6 +99,8 @@ struct Options {
   std::vector<std::string> launcher_words;
   util::Seconds monitor_interval{0.1};
   util::Seconds shutdown_timeout{30};
+  /// The longest wait for processes that still work when the ranks have ended.
+  util::Seconds helper_timeout{1800};
   /// From a stop signal from outside to SIGKILL. Absent is the shutdown timeout.
   std::optional<util::Seconds> stop_grace;
   std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
@@ -107,6 +109,8 @@ struct Options {
 
   std::optional<util::Seconds> collective_timeout;
   std::optional<util::Seconds> hang_timeout;
+  /// It comes from a policy that stops only ranks that are seen to wait for each other.
+  bool hang_must_be_shown = false;
   /// Zero never warns.
   util::Seconds hang_warning{300};
 

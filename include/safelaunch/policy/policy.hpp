@@ -82,6 +82,8 @@ struct Policy {
   /// An attempt that is healthy for this long restores the whole of `max_restarts`.
   std::optional<util::Seconds> refill_after;
   std::optional<util::Seconds> hang_timeout;
+  /// The timeout stops only ranks that are seen to wait for each other. A job that is only quiet goes on.
+  bool hang_must_be_shown = false;
   Backoff backoff;
   int64_t smallest_batch = 1;
   bool allow_smaller_global_batch = false;

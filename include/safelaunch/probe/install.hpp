@@ -4,7 +4,8 @@
 
 namespace safelaunch::probe {
 
-/// Writes the probe into `folder`, for PYTHONPATH, unless it is there already. Throws std::system_error.
+/// Writes the probe into `folder`, for PYTHONPATH, but for the files that are there already. Throws
+/// std::system_error.
 void install(const std::filesystem::path& folder);
 
 }  // namespace safelaunch::probe

@@ -2,13 +2,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "safelaunch/model/exit.hpp"
 #include "safelaunch/model/position.hpp"
 #include "safelaunch/model/probe_record.hpp"
+#include "safelaunch/probe/record.hpp"
 
 namespace safelaunch::probe {
 
@@ -32,15 +35,25 @@ struct Peer {
   std::optional<int> world_size;
   /// It has imported torch or joined a group, so it has a thread that replies.
   bool can_answer = false;
-  /// By its own environment, NCCL's watchdog ends it at a timeout.
-  bool aborts_on_timeout = false;
+  /// The shell above it has led its output into another program.
+  bool piped = false;
+  /// It has tried to become another program, of which we hear nothing.
+  bool replaced = false;
+  /// When its last connection closed.
   std::optional<util::Seconds> ended;
+  /// Only for one that has no Python above it, and only where the kernel tells.
+  std::optional<model::Exit> exit;
+  std::shared_ptr<const util::Fd> handle;
+  /// Null until it has had something to count.
+  std::shared_ptr<const Record> shared;
 
   model::ProbeRecord record;
   /// Its latest reply.
   std::optional<model::Position> answer;
   /// Where a wait for the other ranks first ended in an exception.
   std::optional<model::Position> raised_at;
+  /// Of each of its exceptions, by which one that is seen again is known.
+  std::vector<uint64_t> exception_ids;
   /// Each thread's stack from the dump signal, the main thread's last.
   std::vector<model::Stack> dumped;
 };
@@ -61,6 +74,9 @@ class PeerReader {
   static constexpr size_t longest_line = size_t{1} << 20U;
   static constexpr size_t most_exceptions = 32;
 
+  /// Whether these first bytes of a connection come from a process that has not spoken before.
+  static bool is_introduction(std::string_view bytes);
+
   /// `socket` is where the probe reached us, and `started` the attempt's start on the monotonic clock.
   PeerReader(Peer& peer, std::string socket, util::Seconds started)
       : peer_(peer), socket_(std::move(socket)), started_(started) {}
@@ -76,7 +92,6 @@ class PeerReader {
   std::string socket_;
   util::Seconds started_;
   std::string line_;
-  std::vector<uint64_t> exception_ids_;
   enum class Dump { none, native, crash, threads } dump_ = Dump::none;
 };
 

@@ -12,6 +12,12 @@ namespace safelaunch::probe {
 /// In the order in which they connected.
 using Peers = std::list<Peer>;
 
+/// The nearest Python process above it, or null.
+const Peer* python_parent(const Peers& peers, const Peer& peer);
+
+/// Whether it was seen to take part in training, or is a launcher of ranks.
+bool takes_part(const Peer& peer);
+
 /// The process that speaks for one that we started, which may be a shell around it. Null where there is none.
 const Peer* speaker_for(const Peers& peers, size_t slot);
 

@@ -24,23 +24,31 @@ class Server {
   /// for a job that has failed or stalled.
   void ask_all(bool thorough);
   [[nodiscard]] bool all_answered() const;
-  void reply(const Peer& peer, bool yes);
+  /// Answers the question that is being heard.
+  void reply(std::string_view answer);
   /// Has faulthandler write the process's stacks, which needs no GIL. It is a signal, so only for a job that
   /// is being stopped.
-  static void demand_dump(const Peer& peer);
-  /// Reads what has arrived by now.
+  static void demand_dump(int pid);
+  /// Reads what has arrived by now, and how the processes that have gone ended.
   void drain();
 
  private:
   struct Connection {
-    Peer& peer;
-    PeerReader parser;
+    int pid = 0;
+    std::vector<int> ancestors;
+    /// Known from its first bytes. A process opens more connections to ask, and to write a stack.
+    Peer* peer = nullptr;
+    std::optional<PeerReader> parser;
     std::optional<process::Reader> reader;
+    std::shared_ptr<const Record> memory;
+    bool being_read = false;
   };
 
   void add(util::Fd socket, int pid);
+  Peer& peer_of(Connection& connection, bool is_new);
+  void read(Connection& connection, std::string_view bytes);
+  void end(const Connection& connection);
   void forget_ended();
-  static void send(const Connection& connection, char byte);
 
   process::Loop& loop_;
   std::string socket_;
@@ -48,6 +56,7 @@ class Server {
   std::function<void(const Peer&, const News&)> on_news_;
   Peers peers_;
   std::list<Connection> connections_;
+  Connection* asker_ = nullptr;
   process::Timer tidy_;
   process::UnixListener listener_;
 };

@@ -16,6 +16,9 @@ Traffic traffic_of(int pid);
 /// The kernel function in which a process sleeps, or empty.
 std::string kernel_wait_of(int pid);
 
+/// How often a process's main thread has gone to sleep.
+uint64_t wakeups_of(int pid);
+
 /// Whether a process's main thread waits to read the terminal that is our stdin.
 bool awaits_our_terminal(int pid);
 

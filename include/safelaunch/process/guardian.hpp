@@ -14,7 +14,12 @@ namespace safelaunch::process {
 struct Inheritance {
   std::vector<int> descriptors;
   rlimit open_files{};
+  /// The terminal's foreground group, which is the launcher's, where a worker may join it. Otherwise 0.
+  int terminal_group = 0;
 };
+
+/// Set in a signal's byte where the terminal sent it to its whole foreground group.
+inline constexpr unsigned from_terminal = 0x80;
 
 /// The supervisor's ties to the outside.
 struct Lifeline {
@@ -33,6 +38,10 @@ struct Lifeline {
 /// This process stays as the guardian. Both adopt orphans, so when either is killed the other still has every
 /// process of the job below it, and ends them. SIGTERM, SIGINT, SIGQUIT and, unless it is ignored as under
 /// nohup, SIGHUP join `stop_signals`.
-int run_guarded(std::set<int> stop_signals, const std::function<int(Lifeline)>& supervise);
+///
+/// With `share_terminal`, a launcher in the foreground keeps the supervisor in its own session, so that a
+/// worker can open /dev/tty.
+int run_guarded(std::set<int> stop_signals, bool share_terminal,
+                const std::function<int(Lifeline)>& supervise);
 
 }  // namespace safelaunch::process

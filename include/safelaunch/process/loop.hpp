@@ -73,6 +73,8 @@ class Reader {
 
   [[nodiscard]] int fd() const { return watch_.fd(); }
   [[nodiscard]] bool ended() const { return ended_; }
+  /// For a Unix socket: also takes the descriptors that come with the bytes, just before those.
+  void on_descriptor(std::function<void(util::Fd)> taker) { on_descriptor_ = std::move(taker); }
   void pause() { watch_.pause(); }
   void resume();
   /// Passes on what has arrived by now, paused or not.
@@ -80,9 +82,11 @@ class Reader {
 
  private:
   size_t read_once();
+  ssize_t receive(char* buffer, size_t size);
 
   std::function<void(std::string_view)> on_bytes_;
   std::function<void()> on_end_;
+  std::function<void(util::Fd)> on_descriptor_;
   bool ended_ = false;
   Watch watch_;
 };

@@ -17,12 +17,15 @@ class Signals {
   std::function<void(int)> listen(std::function<void(int)> listener);
 
   [[nodiscard]] bool stops_job(int signal) const;
+  /// Whether the latest signal came from a key, so that the terminal's foreground group has it already.
+  [[nodiscard]] bool was_typed() const { return was_typed_; }
 
  private:
   enum class Route { guardian, direct };
   void deliver(int signal, Route route);
 
   std::set<int> stop_signals_;
+  bool was_typed_ = false;
   std::function<void(int)> listener_;
   std::map<int, std::pair<Route, util::Seconds>> latest_;
   Reader from_guardian_;

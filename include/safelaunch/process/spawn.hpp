@@ -16,6 +16,8 @@ struct SpawnRequest {
   std::vector<int> cpus;
   /// Its stdout and stderr. It shares our stdin.
   std::array<int, 2> output{};
+  /// It joins Inheritance::terminal_group, if there is one, and gets no session of its own.
+  bool at_terminal = false;
 };
 
 /// Starts a process in a session of its own, and returns its id. reap_children() collects it, and must be

@@ -4,12 +4,16 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "safelaunch/model/exit.hpp"
 
 // The processes below this one: reading them from /proc, and reaping them.
 namespace safelaunch::process {
+
+/// What PyTorch calls a DataLoader's worker.
+inline constexpr std::string_view data_loader_name = "pt_data_worker";
 
 struct ProcessInfo {
   int pid = 0;
@@ -42,6 +46,8 @@ enum class Disposition { standard, ignored, handled };
 Disposition disposition(int pid, int signal);
 
 void kill_descendants();
+
+model::Exit exit_of_wait_status(int status);
 
 struct EndedChild {
   int pid = 0;

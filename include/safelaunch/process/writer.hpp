@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <thread>
 
@@ -12,14 +13,16 @@ namespace safelaunch::process {
 
 /// Writes to a Sink from a thread of its own, so that no call here blocks.
 ///
-/// While the sink is merely slow, congested() asks the caller to hold back, and nothing is lost. Once it has
-/// taken nothing for `stall_after`, what does not fit the queue is dropped, and a line later marks the gap.
-/// After an error everything is dropped.
+/// While the sink is slow, congested() asks the caller to hold back, and nothing is lost. Bytes that the sink
+/// refuses are dropped, and later ones are offered again, since a full disk may have room by then.
 class Writer {
  public:
   struct Settings {
     size_t capacity = size_t{256} << 10U;
-    util::Seconds stall_after{5};
+    /// For a copy that must never hold its source up. Once the sink has taken nothing for this long, what
+    /// does not fit the queue is dropped, and a line later marks the gap. After an error everything is
+    /// dropped.
+    std::optional<util::Seconds> give_way_after;
     /// Congestion has ended, or all is written. Both callbacks come from the writer's thread, and must not
     /// call back.
     std::function<void()> on_progress;
@@ -31,8 +34,6 @@ class Writer {
   ~Writer();
 
   void write(std::string_view bytes);
-  /// For our own few lines, which are never dropped.
-  void write_always(std::string_view bytes);
   /// Has the sink finished once the queue is written.
   void close();
 
@@ -44,7 +45,6 @@ class Writer {
 
  private:
   struct Shared;
-  void enqueue(std::string_view bytes, bool droppable);
 
   std::shared_ptr<Shared> shared_;
   std::thread thread_;

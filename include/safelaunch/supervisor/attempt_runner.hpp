@@ -17,7 +17,27 @@ struct AttemptResult {
   util::Seconds started{};
 };
 
-/// Runs the workload once, until none of its processes is left.
-AttemptResult run_attempt(JobContext& job, const model::Workload& workload, const Muster& muster);
+/// What an attempt still holds once its ranks have ended: its helpers, and the streams that they write to.
+class Leftovers {
+ public:
+  enum class Fate {
+    /// Another attempt follows, or the job was stopped.
+    end_now,
+    finish_their_work,
+  };
+
+  virtual ~Leftovers() = default;
+  /// Runs the loop until they are gone or have been left running, and the log files are written.
+  virtual void clear(Fate fate) = 0;
+};
+
+struct EndedAttempt {
+  AttemptResult result;
+  /// Null where nothing was started.
+  std::unique_ptr<Leftovers> leftovers;
+};
+
+/// Runs the workload once, until its ranks have ended.
+EndedAttempt run_attempt(JobContext& job, const model::Workload& workload, const Muster& muster);
 
 }  // namespace safelaunch::supervisor

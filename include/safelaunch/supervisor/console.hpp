@@ -40,7 +40,11 @@ class Console {
   void print(std::string_view lines);
 
   [[nodiscard]] bool is_terminal(model::Stream stream) const { return outlet(stream).terminal; }
-  [[nodiscard]] bool is_one_terminal() const { return outlets_[0] == outlets_[1] && outlets_[0]->terminal; }
+  /// Both streams lead to one terminal, pipe or file, where their order shows.
+  [[nodiscard]] bool is_one_place() const { return is_one_place_; }
+  /// Some of the job's output could not be written where the user sent it.
+  [[nodiscard]] bool has_lost_output() const { return has_lost_output_; }
+  void note_lost_output() { has_lost_output_ = true; }
   [[nodiscard]] const process::Writer& writer(model::Stream stream) const { return outlet(stream).writer; }
 
  private:
@@ -58,6 +62,8 @@ class Console {
   process::Loop& loop_;
   /// One and the same where both streams lead to one place.
   std::array<std::shared_ptr<Outlet>, 2> outlets_;
+  bool is_one_place_ = false;
+  bool has_lost_output_ = false;
   std::string merged_;
   std::set<std::string> warned_;
   std::function<void()> on_progress_;

@@ -19,9 +19,11 @@ class Peers;
 struct JobContext {
   JobContext(const plan::Options& options, const plan::Site& site, process::Lifeline lifeline);
 
-  /// Waits until the writers are done. Gives up, and returns false, where one takes nothing for ten seconds,
-  /// or for one second once a stop signal has come during the wait.
-  bool wait_for(const std::vector<const process::Writer*>& writers);
+  /// Waits until the writers are done. Gives up, and returns false, where one takes nothing for `patience`.
+  /// In a job that was stopped from outside that is ten seconds at most, and a signal during the wait leaves
+  /// it one.
+  bool wait_for(const std::vector<const process::Writer*>& writers,
+                util::Seconds patience = util::Seconds::max());
 
   const plan::Options& options;
   const plan::Site& site;

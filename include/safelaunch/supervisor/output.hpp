@@ -23,10 +23,16 @@ class Output {
   /// The stdout and stderr for the next process of the plan. Throws std::system_error.
   std::array<util::Fd, 2> connect(const model::ProcessPlan& process);
   void follow_window_size();
-  /// Passes on what is left, once the processes are gone.
+  /// A slow reader holds a process up.
+  [[nodiscard]] bool is_held_up() const { return !paused_.empty(); }
+  /// Passes on what has arrived by now.
   void drain();
-  /// Waits, within bounds, for the files to be written.
-  void close_files();
+  /// Waits, within bounds, for the run directory's copies to be written. Later output is not in them.
+  void close_captures();
+  /// Passes on what is left, and waits for the log files.
+  void close();
+  /// After that: has the streams that are still open carried on, for processes that outlive us.
+  void leave_relays() const;
 
   [[nodiscard]] std::vector<model::Quote> last_lines(size_t process) const;
 
@@ -36,13 +42,15 @@ class Output {
     model::Stream stream = model::Stream::out;
     std::optional<Console::Source> console;
     std::vector<process::Writer*> files;
+    /// Under --log-dir, or empty.
+    std::filesystem::path log_file;
     std::optional<attempt::LineFilter> filter;
     attempt::OutputTail tail;
     std::optional<process::Reader> reader;
   };
 
   util::Fd connect(const model::ProcessPlan& process, model::Stream stream);
-  process::Writer* add_file(std::unique_ptr<process::Sink> sink,
+  process::Writer* add_file(std::list<process::Writer>& list, std::unique_ptr<process::Sink> sink,
                             const std::function<void(std::error_code)>& complain);
   process::Writer* add_log_file(const std::filesystem::path& name);
   void carry(Flow& flow, std::string_view bytes);
@@ -56,7 +64,8 @@ class Output {
   Listener listener_;
   /// Writers' threads reach us through this, so that what they post late finds it expired.
   std::shared_ptr<Output*> self_ = std::make_shared<Output*>(this);
-  std::list<process::Writer> files_;
+  std::list<process::Writer> captures_;
+  std::list<process::Writer> log_files_;
   std::array<process::Writer*, 2> filtered_{};
   std::deque<Flow> flows_;
   std::deque<Flow*> paused_;

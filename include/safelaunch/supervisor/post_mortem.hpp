@@ -25,6 +25,7 @@ class PostMortem {
   /// report.json, and then the evidence of each attempt that is new in it. False if it could not be written.
   /// It drops from such an attempt the variables that are never stored, as a job may make thousands.
   bool write_report(model::Report& report, bool with_evidence = true);
+  void show_warning(const model::Warning& warning);
   /// Gives stderr a moment to take it. Returns it without colour.
   std::string show_verdict(model::Diagnosis diagnosis, const std::string& command_to_try);
 

@@ -15,10 +15,13 @@ class ProbeLink : public Witness {
   explicit ProbeLink(AttemptContext& attempt);
 
   void prepare(size_t process, model::Environment& environment) override;
-  void on_finished() override;
+  void on_finished() override { server_.drain(); }
   void add_evidence(model::Evidence& evidence) override;
 
   probe::Server& server() { return server_; }
+  /// For a process that has exited with status 0: how the Python below it ended, if that status hides its
+  /// death.
+  std::optional<model::Exit> find_hidden_failure(size_t process);
   /// One more listener for the probes' news.
   void on_news(std::function<void(const probe::Peer&, const probe::News&)> listener) {
     listener_ = std::move(listener);
@@ -31,6 +34,13 @@ class ProbeLink : public Witness {
 
   AttemptContext& attempt_;
   std::filesystem::path socket_;
+  std::filesystem::path code_;
+  struct Hidden {
+    int pid = 0;
+    model::ProbeRecord record;
+  };
+  /// By the process whose status hid it.
+  std::map<size_t, Hidden> hidden_;
   std::function<void(const probe::Peer&, const probe::News&)> listener_;
   std::vector<std::string> notes_;
   std::string nested_launcher_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "safelaunch/supervisor/activity_meter.hpp"
 #include "safelaunch/supervisor/ranks_view.hpp"
 #include "safelaunch/watchdog/progress.hpp"
 #include "safelaunch/watchdog/standstill.hpp"
@@ -23,6 +24,8 @@ class ProgressMeter {
   /// As it would be if a rank on another node waited for this one's.
   [[nodiscard]] util::Seconds quiet_if_awaited() const { return if_awaited_.quiet_for(); }
   [[nodiscard]] bool anyone_waits() const { return anyone_waits_; }
+  /// A rank is seen to be held by others, so a lack of progress is a hang and not only quiet.
+  [[nodiscard]] bool shows_hang() const { return shows_hang_; }
   /// Since when a rank has waited for the terminal with no prompt in sight, as under a progress bar.
   [[nodiscard]] std::optional<util::Seconds> unseen_question() const { return unseen_question_; }
   [[nodiscard]] const watchdog::Standstill& standstill() const { return standstill_; }
@@ -38,13 +41,17 @@ class ProgressMeter {
   [[nodiscard]] std::set<int> waiting_processes(const std::vector<LiveRank>& ranks);
   /// A job that waits for a person at the terminal does not hang.
   bool awaits_a_person(const std::vector<LiveRank>& ranks);
+  /// Ctrl-Z has suspended a command that shares the launcher's terminal.
+  [[nodiscard]] bool is_suspended() const;
 
   const AttemptContext& attempt_;
   std::set<int> strangers_;
+  ActivityMeter activity_{attempt_};
   watchdog::Progress progress_;
   watchdog::Progress if_awaited_ = progress_;
   watchdog::Standstill standstill_;
   bool anyone_waits_ = false;
+  bool shows_hang_ = false;
   std::optional<util::Seconds> unseen_question_;
   watchdog::Sample next_;
   std::vector<Voice> voices_;

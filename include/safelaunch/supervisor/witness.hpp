@@ -31,6 +31,8 @@ struct AttemptContext {
   std::function<void()> abort;
   /// The evidence so far, from every witness.
   std::function<model::Evidence()> evidence;
+  /// Whether a slow reader keeps a process from writing.
+  std::function<bool()> output_is_held_up;
   /// Each GPU's use and processes, at most 10 s old while the driver answers, or null. It never waits.
   std::function<std::shared_ptr<const model::GpuInventory>()> latest_gpu_reading = [] { return nullptr; };
 

@@ -17,6 +17,11 @@ model::Stack user_frames(const model::Stack& stack);
 /// Empty for an empty stack.
 std::string place_of(const model::Stack& stack);
 
+bool is_in_data_loader(const model::Stack& stack);
+
+/// Whether it waits for a subprocess or a pool of them, other than a DataLoader's.
+bool waits_for_child(const model::Stack& stack);
+
 bool is_in_debugger(const model::Stack& stack);
 
 }  // namespace safelaunch::watchdog

@@ -16,6 +16,10 @@ struct Activity {
   double cpu_seconds = 0;
   uint64_t bytes_read = 0;
   uint64_t bytes_written = 0;
+  /// Over TCP, in any thread. That may be a tracker's heartbeat, so it takes a stream of it to count.
+  uint64_t network_bytes = 0;
+  /// Those that the job's own work is known to have moved, of which a few are enough.
+  uint64_t own_network_bytes = 0;
   /// The collectives that it has entered, where its probe has answered.
   std::optional<int64_t> collectives;
   /// It waits for other ranks. NCCL spins meanwhile, so its use of CPU and GPU means nothing.
@@ -34,19 +38,28 @@ struct Sample {
   bool milestone = false;
 };
 
+/// What a process must average, since the job last moved, to count as working: a share of a core, and bytes a
+/// second. An idle rank's helper threads, and a metrics logger, stay below these.
+struct WorkRates {
+  double cpu = 0.05;
+  double read = 256e3;
+  double written = 2e3;
+  double network = 8e3;
+  double own_network = 1;
+};
+
+/// For what is left once the ranks have ended. `nvidia-smi -l 1` stays below these, on eight GPUs too.
+inline constexpr WorkRates helper_rates{.cpu = 0.2, .written = 8e3, .own_network = 8e3};
+
 /// Decides from all signs together whether a job moves.
 class Progress {
  public:
-  /// What a process must average, since the job last moved, to count as working. An idle rank's helper
-  /// threads, and a metrics logger, stay below these.
-  static constexpr double working_cpu_share = 0.05;
-  static constexpr double working_read_rate = 256e3;
-  static constexpr double working_write_rate = 2e3;
   /// This many times the rate counts within one sample, so that work is seen as soon as it begins.
   static constexpr double burst = 8;
 
   /// A sample that comes later than `longest_gap` counts as that long: we were suspended along with the job.
-  explicit Progress(util::Seconds longest_gap) : longest_gap_(longest_gap) {}
+  explicit Progress(util::Seconds longest_gap, WorkRates rates = {})
+      : longest_gap_(longest_gap), rates_(rates) {}
 
   /// Says whether the job has moved since the last sample.
   bool observe(const Sample& sample);
@@ -62,6 +75,8 @@ class Progress {
     double cpu = 0;
     double read = 0;
     double written = 0;
+    double network = 0;
+    double own_network = 0;
     /// The CPU time that was put down to waiting, which counts after all if that proves wrong.
     double spun = 0;
     std::optional<util::Seconds> moved_at;
@@ -70,6 +85,7 @@ class Progress {
   bool moved(Track& track, const Activity& now, const Sample& sample, util::Seconds step) const;
 
   util::Seconds longest_gap_;
+  WorkRates rates_;
   util::Seconds last_time_{};
   util::Seconds quiet_for_{};
   std::map<int, Track> tracks_;

@@ -46,6 +46,10 @@ struct Participant {
 std::map<int, Wait> waits_of(const std::vector<Participant>& participants,
                              const std::map<std::string, int64_t>& elsewhere = {});
 
+/// Whether a rank that waits_of() lists is really held there. An operation may be started long before it is
+/// needed, so one that is unfinished proves nothing of a rank that is asleep in its own code.
+bool is_held_by_wait(const model::Position& position);
+
 struct Standoff {
   enum class Kind {
     absent,     ///< the culprits are not in what the others wait in

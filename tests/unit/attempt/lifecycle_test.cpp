@@ -66,10 +66,26 @@ TEST(Lifecycle, ASecondSigtermIsNoSecondCtrlC) {
   EXPECT_EQ(step(state, StopSignal{SIGTERM}, {}), Commands{});
 }
 
+TEST(Lifecycle, AHelperThatWorksIsAwaitedForHalfAnHourAndThenLeftRunning) {
+  auto state = two_running();
+  step(state, ProcessEnded{0, {.code = 1}}, {});
+  step(state, ProcessEnded{1, {.code = 1}}, {});
+  EXPECT_EQ(step(state, Reaped{true, true}, {}), Commands{});
+  EXPECT_EQ(state.stage, Stage::ranks_ended);
+  EXPECT_EQ(step(state, AwaitHelpers{}, {}), Commands{SetDeadline{Seconds(2)}});
+  EXPECT_EQ(step(state, HelpersWorked{}, Seconds(1799)), Commands{SetDeadline{Seconds(30)}});
+  EXPECT_EQ(step(state, HelpersWorked{}, Seconds(1800)), Commands{});
+  EXPECT_EQ(state.stage, Stage::over);
+  EXPECT_TRUE(state.helpers_left_running);
+}
+
 TEST(Lifecycle, OnceItLeavesRunningDeadlinesAloneEndIt) {
   EXPECT_TRUE(rc::check([](const std::vector<uint8_t>& choices) {
-    const std::vector<Event> events = {ProcessEnded{0, {}}, ProcessEnded{1, {.code = 1}}, Reaped{true},
-                                       StopSignal{SIGINT},  StopSignal{SIGTERM},          Abort{}};
+    const std::vector<Event> events = {ProcessEnded{0, {}}, ProcessEnded{1, {.code = 1}},
+                                       Reaped{true},        StopSignal{SIGINT},
+                                       StopSignal{SIGTERM}, Abort{},
+                                       Reaped{true, true},  AwaitHelpers{},
+                                       EndHelpers{},        HelpersWorked{}};
     auto state = two_running();
     bool deadline_set = false;
     const auto apply = [&](const Event& event) {
@@ -77,6 +93,7 @@ TEST(Lifecycle, OnceItLeavesRunningDeadlinesAloneEndIt) {
         deadline_set |= std::holds_alternative<SetDeadline>(command);
     };
     for (const auto choice : choices) apply(events[choice % events.size()]);
+    apply(AwaitHelpers{});
     while (std::exchange(deadline_set, false)) apply(DeadlinePassed{});
     RC_ASSERT(state.stage == Stage::running || state.stage == Stage::over);
   }));

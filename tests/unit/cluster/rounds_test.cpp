@@ -178,7 +178,7 @@ TEST_F(Rounds, AJobStallsOnlyWhenEveryNodeThatRunsDoes) {
   auto& round = run_on({"a", "b", "c"});
   StallCouncil council;
   round.testimonies["c"] = {};
-  round.quiet["a"] = {stop, stop, true};
+  round.quiet["a"] = {stop, stop, true, true};
   EXPECT_TRUE(council.advance(round, Seconds(1)).empty());
   // It repeats a line, which is no progress while another waits for it.
   round.quiet["b"] = {moving, stop, false};
@@ -186,6 +186,14 @@ TEST_F(Rounds, AJobStallsOnlyWhenEveryNodeThatRunsDoes) {
   EXPECT_TRUE(council.advance(round, Seconds(3)).empty());
   EXPECT_EQ(std::get<Stop>(council.advance(round, Seconds(2) + StallCouncil::time_to_look).at(0)).reason,
             Stop::Reason::hang);
+}
+
+TEST_F(Rounds, AJobThatIsOnlyQuietIsWarnedOfWhereAHangMustBeShown) {
+  using enum Quiet::Level;
+  auto& round = run_on({"a", "b"});
+  StallCouncil council;
+  round.quiet["a"] = round.quiet["b"] = {.level = stop, .level_if_awaited = stop, .may_stop = false};
+  EXPECT_FALSE(std::get<Look>(council.advance(round, Seconds(1)).at(0)).dig);
 }
 
 }  // namespace

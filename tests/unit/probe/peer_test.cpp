@@ -37,7 +37,7 @@ TEST(PeerReader, ACrashNamesTheFirstLibraryThatIsNoPlumbing) {
   Peer peer;
   PeerReader(peer, "socket", {})
       .feed(
-          "Native stack at signal 06\n/p/crash_trace.so(+0x1)[0x1]\n/lib/libc.so.6(abort+0x1)[0x2]\n"
+          "Native stack at signal 06\n/p/probe_native.so(+0x1)[0x1]\n/lib/libc.so.6(abort+0x1)[0x2]\n"
           "/lib/libnccl.so.2(+0x9)[0x3]\n/lib/libtorch_cuda.so(+0x9)[0x4]\nFatal Python error: Aborted\n\n"
           "Stack (most recent call first):\n  File \"a.py\", line 2 in inner\n  File \"a.py\", line 9 in "
           "<module>\n",

@@ -26,13 +26,12 @@ class GatedSink : public Sink {
   std::shared_future<void> gate_;
 };
 
-std::string through_a_hang(util::Seconds stall_after, bool& congested) {
+std::string through_a_hang(std::optional<util::Seconds> give_way_after, bool& congested) {
   std::string written;
   std::promise<void> gate;
   Writer writer(std::make_unique<GatedSink>(written, gate.get_future()),
-                {.capacity = 4, .stall_after = stall_after});
+                {.capacity = 4, .give_way_after = give_way_after});
   for (int i = 0; i < 5; ++i) writer.write("1234");
-  writer.write_always("ours");
   congested = writer.congested();
   gate.set_value();
   while (!writer.settled()) std::this_thread::yield();
@@ -53,16 +52,15 @@ std::string capped(const std::string& bytes) {
 
 TEST(Writer, ASlowSinkHoldsTheCallerBackAndLosesNothing) {
   bool congested = false;
-  EXPECT_EQ(through_a_hang(util::Seconds(3600), congested), "12341234123412341234ours");
+  EXPECT_EQ(through_a_hang(std::nullopt, congested), "12341234123412341234");
   EXPECT_TRUE(congested);
 }
 
-TEST(Writer, AStalledSinkGetsAMarkedGap) {
+TEST(Writer, AStalledCopyGetsAMarkedGap) {
   bool congested = true;
   const auto written = through_a_hang(util::Seconds(0), congested);
   EXPECT_TRUE(written.starts_with("1234"));
   EXPECT_NE(written.find(" bytes left out here"), std::string::npos);
-  EXPECT_TRUE(written.ends_with("ours"));
   EXPECT_FALSE(congested);
 }
 

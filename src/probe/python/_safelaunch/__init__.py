@@ -8,41 +8,37 @@ from __future__ import annotations
 
 import os
 
-from . import channel, failures, hooks, identity, position, relaunch, torch_hooks
+from . import (
+    channel,
+    environment,
+    failures,
+    hooks,
+    identity,
+    native,
+    network,
+    position,
+    relaunch,
+    torch_hooks,
+)
 
 _hooked = False
 
 
 def start() -> None:
     """A process that imports ahead of time defers it: the hooks go in now, and its forks call this again."""
-    if os.environ.pop("SAFELAUNCH_PROBE_DEFERRED", None):
-        return _hook()
-    if not channel.connect():
-        return
-    identity.introduce()
-    _hook()
-    failures.attach()
-    position.attach()
-    torch_hooks.attach()
-    hooks.quietly(relaunch.attach)
-    os.register_at_fork(after_in_child=_start_over_in_child)
-
-
-def _hook() -> None:
-    """What must be in place before the script's imports, and needs no launcher."""
     global _hooked
+    deferred = os.environ.pop("SAFELAUNCH_PROBE_DEFERRED", None)
+    is_warm_fork = _hooked
+    if not _hooked:
+        hooks.quietly(environment.install)
+    if not deferred and not channel.connect(identity.introduction):
+        return
     if not _hooked:
         _hooked = True
-        failures.install()
-        position.install()
-        torch_hooks.install()
-        hooks.quietly(relaunch.install)
-
-
-def _start_over_in_child() -> None:
-    try:
-        position.forget_parent()
-        if channel.connect():
-            identity.introduce(forked=True)
-    except Exception:
-        pass
+        for part in (failures, position, torch_hooks, network, relaunch):
+            hooks.quietly(part.install)
+    if not deferred:
+        for part in (failures, torch_hooks, relaunch):
+            hooks.quietly(part.attach)
+    if native.library and not is_warm_fork:
+        native.library.trim()

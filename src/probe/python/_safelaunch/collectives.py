@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -20,25 +21,22 @@ COUNTS, HEALTHY, STALLED, FAILED = range(4)
 
 # Held while we are inside torch. A thread that is caught there by the interpreter's exit aborts the process.
 _lock = _thread.RLock()
-_observing = False
+# The process that has joined a group. Its forks have not, and may have inherited the lock as held.
+_observing = 0
 _last_counts: list[object] = []
 
 
 def start_observing() -> None:
-    global _observing
-    _observing = True
+    global _lock, _observing
+    if _observing != os.getpid():
+        _lock, _observing = _thread.RLock(), os.getpid()
 
 
 def stop_observing() -> None:
     global _observing
-    _observing = False
-    if _lock.acquire(timeout=5):
+    observed, _observing = _observing == os.getpid(), 0
+    if observed and _lock.acquire(timeout=5):
         _lock.release()
-
-
-def forget_parent() -> None:
-    global _lock, _observing
-    _lock, _observing = _thread.RLock(), False
 
 
 def _count(group: Any) -> int | None:
@@ -149,11 +147,12 @@ def _observe(world: Any, closeness: int) -> dict[str, object]:
 
 
 def observe(closeness: int) -> dict[str, object]:
-    if not _lock.acquire(timeout=1):
+    lock = _lock
+    if _observing != os.getpid() or not lock.acquire(timeout=1):
         return {}
     try:
         return _observe(sys.modules[_C10D]._world, closeness) if _observing else {}
     except Exception:
         return {}
     finally:
-        _lock.release()
+        lock.release()

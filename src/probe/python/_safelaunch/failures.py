@@ -9,7 +9,7 @@ import faulthandler
 import os
 import sys
 
-from . import channel, hooks, identity, position
+from . import channel, hooks, identity, native, position
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class _Exit:
         return self.__wrapped__(*arguments, **named)
 
     def _report(self, error: BaseException | None, status: object) -> None:
-        ends_process = self.__name__ == "_exit" or _thread.get_ident() == identity.main_thread
+        ends_process = self.__name__ == "_exit" or _thread.get_ident() == identity.main_thread()
         report(error, "exit", ends_process and status not in (None, 0))
         if self.__name__ == "_exit":
             identity.report_spawn_index()
@@ -148,24 +148,25 @@ def _at_exit() -> None:
     channel.send("exiting")
 
 
-def trace_native_crashes() -> None:
-    """Loads the handler that names the library in which a crash happens. Python cannot see that itself."""
-    import ctypes
-
-    library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "crash_trace.so"))
-    library.safelaunch_trace_crashes(channel.descriptors()[0])
-
-
 def install() -> None:
     _hook_uncaught()
     hooks.after_import("threading", _hook_threads)
     for module, name in ((sys, "exit"), (os, "_exit"), (builtins, "exit"), (builtins, "quit")):
         if hasattr(module, name):
             setattr(module, name, _Exit(getattr(module, name), name))
+    if native.library:
+        os._exit = native.library.make_exit(os._exit)
     atexit.register(hooks.quietly, _at_exit)
 
 
 def attach() -> None:
-    if not faulthandler.is_enabled():
+    """faulthandler is given only a number, which the native module connects when a signal comes."""
+    if not native.library:
+        return
+    number = min(os.sysconf("SC_OPEN_MAX"), 16384) - 1
+    ours = not faulthandler.is_enabled()
+    faulthandler.register(position.DUMP_SIGNAL, number, all_threads=True)
+    if ours:
         # Walking threads that still run can itself crash, which would hide the true signal.
-        faulthandler.enable(channel.descriptors()[0], all_threads=False)
+        faulthandler.enable(number, all_threads=False)
+    native.library.trace_signals(os.fsencode(next(iter(channel.launchers()))), number, ours)

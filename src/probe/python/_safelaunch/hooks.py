@@ -88,6 +88,8 @@ class Call:
         self._names = list(names[: len(positional)])
         self.positional = list(positional)
         self.named = named
+        # Runs once the call has ended, in whatever way.
+        self.finally_: Callable[[], object] | None = None
 
     def get(self, name: str) -> Any:
         return self.positional[self._names.index(name)] if name in self._names else self.named.get(name)
@@ -99,33 +101,80 @@ class Call:
             self.named[name] = value
 
 
+def _names_of_arguments(function: Any) -> tuple[str, ...]:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code = getattr(function, "__code__", None)
+    return code.co_varnames[: code.co_argcount] if code else ()
+
+
+def _replace(owner: Any, name: str, wrapper: Any) -> None:
+    """Puts the wrapper in the function's place, with its name and attributes."""
+    original = getattr(owner, name)
+    vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
+    for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
+        setattr(wrapper, attribute, getattr(original, attribute, None))
+    if owner is sys.modules["os"]:
+        wrapper.__module__ = "os"  # Or pickle would look for it in `posix`, and find the original.
+    # Python passes over frames with these words in their file's name when it says where a warning came from.
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=f"{__file__} (as importlib._bootstrap)")
+    setattr(owner, name, wrapper)
+
+
+def _leave_traceback(error: BaseException) -> None:
+    """Drops the wrapper's own frame. Before Python 3.11, `raise` puts it back."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
 def wrap(
-    module: ModuleType,
+    owner: object,
     name: str,
     before: Callable[[Call], object] | None = None,
     after: Callable[[Call, Any], object] | None = None,
+    names: Sequence[str] = (),
 ) -> None:
-    """Has callbacks run around the module's function, if it has that one. `before` may change the call."""
-    import functools
-
-    original = innermost = getattr(module, name, None)
+    """Has callbacks run around a module's or class's function, if it has that one. `before` may change the
+    call. `names` are those of the arguments, for a function that is built in."""
+    original = getattr(owner, name, None)
     if original is None:
         return
-    while hasattr(innermost, "__wrapped__"):
-        innermost = innermost.__wrapped__  # type: ignore[union-attr]
-    code = innermost.__code__  # type: ignore[union-attr]
-    names = code.co_varnames[: code.co_argcount]
+    names = names or _names_of_arguments(original)
 
-    @functools.wraps(original)
     def wrapper(*positional: object, **named: object) -> object:
         call = Call(names, positional, named)
         if before:
             quietly(before, call)
-        result = original(*call.positional, **call.named)
+        try:
+            result = original(*call.positional, **call.named)
+        except BaseException as error:
+            _leave_traceback(error)
+            raise
+        finally:
+            if call.finally_:
+                quietly(call.finally_)
         if after:
             quietly(after, call, result)
         return result
 
+    _replace(owner, name, wrapper)
     # torch.compile then breaks its graph here, as it does at the original, and does not trace us.
     wrapper._torchdynamo_disable = True  # type: ignore[attr-defined]
-    setattr(module, name, wrapper)
+
+
+def follow(owner: object, name: str, after: Callable[..., object]) -> None:
+    """A cheaper wrap, for a function that is called often. `after` gets its result and its arguments."""
+    original = getattr(owner, name)
+
+    def wrapper(*positional: object, **named: object) -> object:
+        try:
+            result = original(*positional, **named)
+        except BaseException as error:
+            _leave_traceback(error)
+            raise
+        try:
+            after(result, *positional, **named)
+        except Exception:
+            return result
+        return result
+
+    _replace(owner, name, wrapper)

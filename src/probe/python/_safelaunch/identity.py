@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 _MOST_FRAMES = 200
 _OWN_FOLDER = os.path.dirname(__file__)
 
-main_thread = _thread.get_ident()
-_spawn_reported = False
+_main_thread = _thread.get_ident()
+# The ids of the process that started the probe, and of the one that has told its index.
+_started_as = _spawn_reported_by = 0
 
 
 def _number(variable: str) -> int | None:
@@ -35,18 +36,35 @@ def command() -> list[str]:
         return []
 
 
-def introduce(forked: bool = False) -> None:
-    global main_thread, _spawn_reported
-    main_thread, _spawn_reported = _thread.get_ident(), False
-    channel.send(
-        "hello",
-        slots=channel.launchers(),
-        forked=forked,
-        command=command(),
-        python=sys.version.split()[0],
-        interpreter=sys.executable,
+def main_thread() -> int:
+    """In a forked child it is the thread that forked, which the threading module keeps track of."""
+    threading = sys.modules.get("threading")
+    forked = threading and _started_as != os.getpid()
+    return int(threading.main_thread().ident) if threading and forked else _main_thread
+
+
+def _is_piped() -> bool:
+    """Whether the shell above has led our output into another program, whose status then counts for ours."""
+    try:
+        ours, parents = os.readlink("/proc/self/fd/1"), os.readlink(f"/proc/{os.getppid()}/fd/1")
+    except OSError:
+        return False
+    return ours.startswith("pipe:") and ours != parents
+
+
+def introduction(forked: bool) -> dict[str, object]:
+    global _started_as
+    if not forked:
+        _started_as = os.getpid()
+    return {
+        "slots": channel.launchers(),
+        "forked": forked,
+        "command": command(),
+        "piped": _is_piped(),
+        "python": sys.version.split()[0],
+        "interpreter": sys.executable,
         **from_environment(),
-    )
+    }
 
 
 def from_environment() -> dict[str, object]:
@@ -61,11 +79,11 @@ def from_environment() -> dict[str, object]:
 def of_main_thread(by_thread: Callable[[], dict[int, Any]]) -> Any:
     """Calls sys._current_frames or its like. Before 3.12, a garbage collection in there can deadlock."""
     if sys.version_info >= (3, 12) or not gc.isenabled():
-        return by_thread().get(main_thread)
+        return by_thread().get(main_thread())
     # map() runs the three with no bytecode between them, so the script never finds the collector off.
     call: Any = type(len).__call__
     try:
-        return tuple(map(call, (gc.disable, by_thread, gc.enable)))[1].get(main_thread)
+        return tuple(map(call, (gc.disable, by_thread, gc.enable)))[1].get(main_thread())
     except BaseException:
         gc.enable()
         raise
@@ -99,7 +117,7 @@ def _spawn_index() -> object:
 
 def report_spawn_index() -> None:
     """torch.multiprocessing.spawn tells a process its index only as an argument."""
-    global _spawn_reported
-    if not _spawn_reported and (index := _spawn_index()) is not None:
-        _spawn_reported = True
+    global _spawn_reported_by
+    if _spawn_reported_by != os.getpid() and (index := _spawn_index()) is not None:
+        _spawn_reported_by = os.getpid()
         channel.send("spawned", index=index)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
-import faulthandler
 import os
 import sys
 
@@ -17,9 +16,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Sent only once the launcher has decided to stop the job. It has the same number in probe/server.cpp.
-_DUMP_SIGNAL = 58
+DUMP_SIGNAL = 58
 
-_answering = False
+# The process whose thread answers. A forked child has no such thread.
+_answering = 0
 
 
 def report_failed_wait(places: list[tuple[FrameType, int]], timeout: bool) -> None:
@@ -50,10 +50,16 @@ def _answer(thorough: bool) -> None:
     channel.send("position", stack=stack, **seen, **collectives.observe(closeness))
 
 
-def _serve(poller: Any) -> None:
-    while True:
+def _serve(select: Any) -> None:
+    while fds := channel.descriptors():
+        poller = select.poll()
+        for fd in fds:
+            poller.register(fd, select.POLLIN)
         for fd, _ in poller.poll():
-            questions = os.read(fd, 4096) if fd in channel.descriptors() else b""
+            # The script may have closed it meanwhile. Then the question is lost, and the next one is heard.
+            if fds != channel.descriptors() or not poller.poll(0):
+                break
+            questions = os.read(fd, 4096)
             if not questions:
                 return
             hooks.quietly(_answer, b"!" in questions)
@@ -61,41 +67,28 @@ def _serve(poller: Any) -> None:
 
 def start_answering() -> None:
     global _answering
-    if _answering:
+    if _answering == os.getpid():
         return
-    _answering = True
+    if not _answering and sys.version_info >= (3, 12):
+        os.register_at_fork(before=lambda: hooks.quietly(_excuse_our_thread))
+    _answering = os.getpid()
     import select
 
-    poller = select.poll()
-    for fd in channel.descriptors():
-        poller.register(fd, select.POLLIN)
     # The thread inherits this mask, so every signal still goes to the script's own threads.
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        _thread.start_new_thread(hooks.quietly, (_serve, poller))
+        _thread.start_new_thread(hooks.quietly, (_serve, select))
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 def _excuse_our_thread() -> None:
     """Since 3.12, fork() warns of other threads. Ours alone is no reason to."""
-    if _answering and len(os.listdir("/proc/self/task")) == 2:
+    if _answering == os.getpid() and len(os.listdir("/proc/self/task")) == 2:
         import warnings
 
         warnings.filterwarnings("ignore", r"This process .* is multi-threaded", DeprecationWarning)
 
 
-def forget_parent() -> None:
-    global _answering
-    _answering = False
-    collectives.forget_parent()
-
-
-def attach() -> None:
-    faulthandler.register(_DUMP_SIGNAL, channel.descriptors()[0], all_threads=True)
-
-
 def install() -> None:
     atexit.register(hooks.quietly, collectives.stop_observing)
-    if sys.version_info >= (3, 12):
-        os.register_at_fork(before=lambda: hooks.quietly(_excuse_our_thread))

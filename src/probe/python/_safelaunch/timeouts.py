@@ -14,12 +14,6 @@ if TYPE_CHECKING:
 _TIMEOUT = "SAFELAUNCH_COLLECTIVE_TIMEOUT"
 
 
-def abort_the_process() -> bool:
-    """Whether NCCL's watchdog ends the process at a timeout. Scripts switch that off for CUDA graphs."""
-    older = os.environ.get("NCCL_ASYNC_ERROR_HANDLING", "3")
-    return os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", older) in ("1", "3")
-
-
 def set_nccl_variables(release: tuple[int, ...]) -> None:
     """Each under the name that this torch knows, since an older name costs a warning."""
 

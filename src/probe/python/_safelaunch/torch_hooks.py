@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import channel, collectives, failures, hooks, identity, position, timeouts
+from . import channel, collectives, failures, hooks, identity, native, position, timeouts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def _release() -> tuple[int, ...]:
 def _before_torch() -> None:
     channel.send("torch", **identity.from_environment())
     position.start_answering()
-    failures.trace_native_crashes()
+    native.library.load_unwinder()
 
 
 def _after_torch(torch: Any) -> None:
@@ -39,7 +39,7 @@ def _take_over_unknown_store() -> None:
     if (
         served_by_launcher
         and _release() > NEWEST_KNOWN_STORE
-        and channel.ask("store", port=os.environ["MASTER_PORT"])
+        and channel.ask(next(iter(channel.launchers())), "store", port=os.environ["MASTER_PORT"]) == "yes"
     ):
         os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "False"
 
@@ -57,7 +57,7 @@ def _before_joining(call: hooks.Call) -> None:
         if isinstance(call.get(name), int) and call.get(name) >= 0:
             known[name] = call.get(name)
     identity.report_spawn_index()
-    channel.send("rendezvous", aborts_on_timeout=timeouts.abort_the_process(), **known)
+    channel.send("rendezvous", **known)
     # A forked rank has not imported torch itself.
     position.start_answering()
     hooks.quietly(timeouts.set_nccl_variables, _release())

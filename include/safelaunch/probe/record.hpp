@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "safelaunch/util/file.hpp"
+
+namespace safelaunch::probe {
+
+/// What a probe keeps in shared memory. Reading needs nothing of its process, which may be stuck or dead.
+class Record {
+ public:
+  explicit Record(util::Fd memory) : memory_(std::move(memory)) {}
+
+  /// What the script's own work has sent and received.
+  [[nodiscard]] uint64_t network_bytes() const;
+
+ private:
+  util::Fd memory_;
+};
+
+}  // namespace safelaunch::probe

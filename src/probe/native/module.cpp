@@ -1,0 +1,149 @@
+// The probe's native half, a Python module that needs only the C library. It does what Python cannot do in a
+// signal handler, or cannot do cheaply at each fork.
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "python_abi.hpp"
+#include "signals.hpp"
+
+namespace safelaunch::native {
+namespace {
+
+struct Connection {
+  int fd;
+  ino_t inode;
+};
+
+/// One for each launcher that this process runs under. The oldest gives way.
+constexpr int most_connections = 8;
+Connection connections[most_connections];
+int connections_kept = 0;
+/// The process that made the latest one.
+pid_t connected = 0;
+PyObject* reporting_exit = nullptr;
+void* record = nullptr;
+size_t record_size = 0;
+
+/// A child must not speak for its parent, keep its connection open, or write to its record.
+void leave_parent() {
+  for (auto& connection : connections) {
+    struct stat status{};
+    if (connection.inode != 0 && ::fstat(connection.fd, &status) == 0 && S_ISSOCK(status.st_mode) &&
+        status.st_ino == connection.inode) {
+      ::close(connection.fd);
+    }
+  }
+  if (record != nullptr) {
+    [[maybe_unused]] const void* zeros =
+        ::mmap(record, record_size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  }
+}
+
+PyObject* none() { return Py_BuildValue(""); }
+
+/// keep(fd): moves a connection away from the numbers that a script expects to get, and returns its new one.
+PyObject* keep(PyObject* /*module*/, PyObject* arguments) {
+  constexpr int out_of_the_way = 60;
+  int fd = -1;
+  if (PyArg_ParseTuple(arguments, "i", &fd) == 0) return nullptr;
+  if (const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, out_of_the_way); moved >= 0) {
+    ::close(fd);
+    fd = moved;
+  }
+  connected = ::getpid();
+  struct stat status{};
+  if (::fstat(fd, &status) == 0) connections[connections_kept++ % most_connections] = {fd, status.st_ino};
+  return Py_BuildValue("i", fd);
+}
+
+/// share(size): a descriptor of new shared memory, for the caller to send and close, and a view of it.
+/// Python's own mmap keeps a descriptor, and at the exit closes whatever has that number by then.
+PyObject* share(PyObject* /*module*/, PyObject* arguments) {
+  constexpr int writable = 0x200;  // PyBUF_WRITE
+  ssize_t size = 0;
+  if (PyArg_ParseTuple(arguments, "n", &size) == 0) return nullptr;
+  const int fd = static_cast<int>(::syscall(SYS_memfd_create, "safelaunch-record", MFD_CLOEXEC));
+  void* memory = fd >= 0 && ::ftruncate(fd, size) == 0
+                     ? ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                     : MAP_FAILED;
+  if (memory == MAP_FAILED) {
+    PyErr_SetFromErrno(PyExc_OSError);
+    ::close(fd);
+    return nullptr;
+  }
+  record = memory;
+  record_size = size;
+  return Py_BuildValue("iN", fd, PyMemoryView_FromMemory(static_cast<char*>(memory), size, writable));
+}
+
+bool is_handling_exception() {
+  PyObject* parts[3] = {};
+  PyErr_GetExcInfo(&parts[0], &parts[1], &parts[2]);
+  const bool handling = parts[1] != nullptr && parts[1] != &_Py_NoneStruct;
+  for (auto* part : parts) Py_DecRef(part);
+  return handling;
+}
+
+/// Python code in a forked child copies each page that it touches. So a child that has had nothing to say,
+/// and leaves without an error, runs none.
+PyObject* exit_now(PyObject* /*self*/, PyObject* arguments, PyObject* named) {
+  if (connected != ::getpid() && named == nullptr && !is_handling_exception()) {
+    if (int status = 0; PyArg_ParseTuple(arguments, "i", &status) != 0) ::_exit(status);
+    PyErr_Clear();
+  }
+  return PyObject_Call(reporting_exit, arguments, named);
+}
+
+/// make_exit(reporting): a stand-in for os._exit, which calls `reporting` where there is something to report.
+PyObject* make_exit(PyObject* /*module*/, PyObject* arguments) {
+  constexpr int with_keywords = 3;  // METH_VARARGS | METH_KEYWORDS
+  static PyMethodDef exit{"_exit", nullptr, with_keywords};
+  exit.function = reinterpret_cast<decltype(exit.function)>(reinterpret_cast<void*>(exit_now));
+  if (PyArg_ParseTuple(arguments, "O", &reporting_exit) == 0) return nullptr;
+  Py_IncRef(reporting_exit);
+  return PyCFunction_NewEx(&exit, nullptr, Py_BuildValue("s", "os"));
+}
+
+/// trim(): gives back the memory that compiling the probe has used, which each fork would have to map.
+PyObject* trim(PyObject* /*module*/, PyObject* /*arguments*/) {
+  ::malloc_trim(0);
+  return none();
+}
+
+PyObject* call_trace_signals(PyObject* /*module*/, PyObject* arguments) {
+  const char* socket = nullptr;
+  int number = -1;
+  int crashes_use_number = 0;
+  if (PyArg_ParseTuple(arguments, "yip", &socket, &number, &crashes_use_number) == 0) return nullptr;
+  trace_signals(socket, number, crashes_use_number != 0);
+  return none();
+}
+
+PyObject* call_load_unwinder(PyObject* /*module*/, PyObject* /*arguments*/) {
+  load_unwinder();
+  return none();
+}
+
+PyMethodDef methods[] = {{"keep", keep},
+                         {"share", share},
+                         {"make_exit", make_exit},
+                         {"trim", trim},
+                         {"trace_signals", call_trace_signals},
+                         {"load_unwinder", call_load_unwinder},
+                         {nullptr, nullptr}};
+PyModuleDef definition{.name = "probe_native", .methods = methods};
+
+}  // namespace
+}  // namespace safelaunch::native
+
+extern "C" __attribute__((visibility("default"))) PyObject* PyInit_probe_native() {
+  constexpr int stable_abi = 3;
+  ::pthread_atfork(nullptr, nullptr, safelaunch::native::leave_parent);
+  return PyModule_Create2(&safelaunch::native::definition, stable_abi);
+}

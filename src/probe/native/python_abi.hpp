@@ -1,0 +1,45 @@
+#pragma once
+
+// The little of Python's stable ABI that the probe uses. Declaring it here lets one binary serve every Python
+// from 3.8 on, and lets safelaunch build without Python's headers.
+
+#include <sys/types.h>
+
+extern "C" {
+
+struct PyObject;
+
+struct PyMethodDef {
+  const char* name;
+  PyObject* (*function)(PyObject* module, PyObject* arguments);
+  int flags = 1;  // METH_VARARGS
+  const char* doc = nullptr;
+};
+
+struct PyModuleDef {
+  ssize_t references = 1;
+  void* type = nullptr;
+  void* init = nullptr;
+  ssize_t index = 0;
+  void* copy = nullptr;
+  const char* name;
+  const char* doc = nullptr;
+  ssize_t state_size = -1;
+  PyMethodDef* methods;
+  void* unused[4] = {};
+};
+
+PyObject* PyModule_Create2(PyModuleDef* definition, int version);
+int PyArg_ParseTuple(PyObject* arguments, const char* format, ...);
+PyObject* Py_BuildValue(const char* format, ...);
+PyObject* PyMemoryView_FromMemory(char* memory, ssize_t size, int flags);
+PyObject* PyCFunction_NewEx(PyMethodDef* definition, PyObject* self, PyObject* module_name);
+PyObject* PyObject_Call(PyObject* function, PyObject* arguments, PyObject* named);
+void Py_IncRef(PyObject* object);
+void Py_DecRef(PyObject* object);
+void PyErr_GetExcInfo(PyObject** type, PyObject** value, PyObject** traceback);
+void PyErr_Clear();
+PyObject* PyErr_SetFromErrno(PyObject* type);
+extern PyObject* PyExc_OSError;
+extern PyObject _Py_NoneStruct;
+}
