@@ -8,14 +8,30 @@
 #include <array>
 
 #include "commands.hpp"
+#include "safelaunch/bundle/limits.hpp"
 #include "safelaunch/process/unix_socket.hpp"
 #include "safelaunch/supervisor/status_server.hpp"
 #include "safelaunch/util/error.hpp"
+#include "safelaunch/util/nesting.hpp"
 
 namespace safelaunch::launcher {
 namespace {
 
 constexpr size_t largest_status = size_t{256} << 20U;
+
+/// Throws util::UsageError for JSON that is past a limit.
+std::string within_limits(std::string_view json, const std::string& source) {
+  try {
+    if (json.size() > largest_status)
+      throw std::runtime_error("it is larger than 256 MiB, which is the limit");
+    if (bundle::count_json_values(json) > bundle::most_json_values)
+      throw std::runtime_error(
+          fmt::format("it passes the limit of {} JSON values", bundle::most_json_values));
+    return util::checked_json(json);
+  } catch (const std::runtime_error& error) {
+    throw util::UsageError(fmt::format("cannot read {}: {}", source, error.what()));
+  }
+}
 
 constexpr auto status_usage = R"(safelaunch status [--json] [--stacks] [RUN_DIR]
 
@@ -69,7 +85,7 @@ std::string ask_launcher(const std::filesystem::path& link) {
   ::setsockopt(connection.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   std::string reply;
   std::array<char, 65536> buffer;
-  for (ssize_t count = 0; reply.size() < largest_status &&
+  for (ssize_t count = 0; reply.size() <= largest_status &&
                           (count = ::read(connection.get(), buffer.data(), buffer.size())) != 0;) {
     if (count < 0 && errno == EAGAIN)
       throw std::runtime_error("the launcher has not answered in 20 s; it may be suspended");
@@ -84,7 +100,7 @@ model::JobStatus status_of_run(const std::filesystem::path& run) {
   for (const auto& link : status_links(run)) {
     const auto reply = ask_launcher(link);
     if (reply.empty()) continue;
-    auto node = report::read_status_json(reply);
+    auto node = report::read_status_json(within_limits(reply, "the launcher's answer"));
     if (live) {
       std::ranges::move(node.ranks, std::back_inserter(live->ranks));
       std::ranges::sort(live->ranks, {}, [](const auto& rank) { return rank.rank; });
@@ -93,12 +109,13 @@ model::JobStatus status_of_run(const std::filesystem::path& run) {
     }
   }
   if (live) return *live;
-  const auto text = util::read_file(run / "report.json", largest_status);
+  const auto text = util::read_file(run / "report.json", largest_status + 1);
   if (!text)
     throw util::UsageError(
         fmt::format("cannot read {}: {}", (run / "report.json").string(), util::last_error().message()));
+  const auto json = within_limits(*text, run / "report.json");
   try {
-    auto status = report::status_from_report(*text);
+    auto status = report::status_from_report(json);
     if (status.outcome == "running")
       status.summary =
           "Its launcher does not answer here: it is between attempts, on another machine, or was killed.";

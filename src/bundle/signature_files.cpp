@@ -34,7 +34,8 @@ logs::Signatures load_signatures(const std::vector<std::string>& paths) {
     for (const auto& file : signature_files_at(path)) {
       const auto text = util::read_file(file, largest + 1);
       if (!text || text->size() > largest) {
-        const std::string reason = text ? "it is larger than 1 MiB" : util::last_error().message();
+        const std::string reason =
+            text ? "it is larger than 1 MiB, which is the limit" : util::last_error().message();
         throw util::UsageError(fmt::format("cannot read signatures from {}: {}", file.string(), reason));
       }
       std::ranges::move(logs::parse_signatures(file, *text), std::back_inserter(own));

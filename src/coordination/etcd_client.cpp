@@ -5,7 +5,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "safelaunch/bundle/limits.hpp"
 #include "safelaunch/util/base64.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::coordination {
@@ -19,6 +21,17 @@ std::string from_base64(std::string_view text) {
   auto bytes = util::from_base64(text);
   if (!bytes) throw HttpError("its answer is not etcd's");
   return std::move(*bytes);
+}
+
+/// A discarded value for what is not JSON.
+EtcdJson parse_answer(std::string_view text) {
+  if (bundle::count_json_values(text) > bundle::most_json_values)
+    throw HttpError(fmt::format("its answer passes the limit of {} JSON values", bundle::most_json_values));
+  try {
+    return EtcdJson::parse(util::checked_json(text), nullptr, false);
+  } catch (const std::runtime_error& error) {
+    throw HttpError(fmt::format("its answer cannot be read: {}", error.what()));
+  }
 }
 
 /// The gateway writes 64-bit numbers as text, and leaves out those that are zero.
@@ -59,7 +72,7 @@ nlohmann::json EtcdClient::call(const std::string& path, const nlohmann::json& r
       body += bytes;
       return true;
     });
-    auto answer = EtcdJson::parse(body, nullptr, false);
+    auto answer = parse_answer(body);
     if (status == 200 && answer.is_object() && !answer.contains("error")) return answer;
     const bool explained = answer.is_object() && answer["message"].is_string();
     const auto text = explained ? answer["message"].get<std::string>() : std::string(util::trim(body));
@@ -127,7 +140,7 @@ void EtcdClient::follow(const std::string& prefix, int64_t& revision,
   std::string line;
   bool compacted = false;
   const auto read_line = [&] {
-    auto result = EtcdJson::parse(std::exchange(line, {})).at("result");
+    auto result = parse_answer(std::exchange(line, {})).at("result");
     compacted = result.value("canceled", false);
     std::vector<Change> changes;
     int64_t latest = revision;

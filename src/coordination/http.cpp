@@ -172,6 +172,8 @@ unsigned HttpClient::read_response(util::Seconds patience, const Sink& sink) {
     unparsed.append(buffer.data(), static_cast<size_t>(count));
     for (ErrorCode error; !unparsed.empty() && !error && !parser.is_done();) {
       unparsed.erase(0, parser.put(asio::const_buffer(unparsed.data(), unparsed.size()), error));
+      if (error == http::error::body_limit)
+        throw HttpError("its answer is larger than 2 GiB, which is the limit");
       if (error && error != http::error::need_more) throw HttpError("its answer is not HTTP");
     }
     wanted = sink(std::exchange(parser.get().body(), {}));

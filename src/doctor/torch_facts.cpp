@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "safelaunch/doctor/torch_checks.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 #include "self_test_process.hpp"
 
@@ -61,7 +62,7 @@ TorchFacts read_torch_facts(const Subject& subject, bool import_torch) {
   const auto deadline = util::deadline_in(subject.timeout);
   TestMessage message;
   while ((message = python.next(deadline)).word == "facts") {
-    merge_facts(nlohmann::json::parse(message.rest), facts);
+    merge_facts(nlohmann::json::parse(util::checked_json(message.rest)), facts);
   }
   facts.timed_out = message.word == "silent";
   if (message.word != "end") facts.interruption = what_went_wrong(message, subject.timeout);

@@ -62,6 +62,8 @@ double newest_content(const fs::path& path, int depth = 2) {
 /// directory comes last, and JSON ends in a bracket.
 bool is_cut_short(const fs::path& path) {
   if (is_folder(path)) return false;
+  // Opening a FIFO would wait for a writer.
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return true;
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   const std::streamoff size = file.tellg();
   if (size <= 0) return true;

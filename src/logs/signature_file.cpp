@@ -5,6 +5,7 @@
 
 #include "safelaunch/logs/signatures.hpp"
 #include "safelaunch/util/error.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::logs {
@@ -138,6 +139,8 @@ Signature read_signature(const TableReader& table) {
 }  // namespace
 
 std::vector<Signature> parse_signatures(const std::string& file_name, std::string_view text) {
+  if (const auto excess = util::find_toml_excess(text))
+    throw util::UsageError(fmt::format("{}:{}: {}", file_name, excess->line, excess->reason));
   toml::table root;
   try {
     root = toml::parse(text);

@@ -1,17 +1,28 @@
 #include "safelaunch/policy/config_file.hpp"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 #include <yaml.h>
 
 #include <algorithm>
 #include <optional>
 
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::policy {
 namespace {
 
-constexpr size_t deepest_nesting = 64;
+/// Each entry's name repeats the keys above it, so a small file could take gigabytes.
+constexpr size_t most_name_bytes = size_t{16} << 20;
+
+/// libyaml refuses every surrogate, even the pair that Python's json writes for an emoji. What stands in for
+/// one has its length, so offsets hold for the original text.
+std::string without_surrogates(std::string text) {
+  static const RE2 surrogate(R"(\\u[dD][89a-fA-F][[:xdigit:]]{2})", RE2::Latin1);
+  RE2::GlobalReplace(&text, surrogate, R"(\\ufffd)");
+  return text;
+}
 
 /// libyaml's events, with its positions, which count characters, turned into bytes. It reads JSON too.
 class YamlEvents {
@@ -69,6 +80,7 @@ class EntryCollector {
       level.prefix = parent.prefix + parent.key.value_or("") + ".";
       level.shared = anchored || parent.shared;
     }
+    name_bytes_ += level.prefix.size();
     levels_.push_back(std::move(level));
   }
 
@@ -89,6 +101,7 @@ class EntryCollector {
       return;
     }
     if (level.collects) {
+      name_bytes_ += level.prefix.size();
       entries_.push_back({.name = level.prefix + *level.key,
                           .value = std::move(text),
                           .key_begin = level.key_begin,
@@ -102,6 +115,7 @@ class EntryCollector {
   }
 
   [[nodiscard]] size_t depth() const { return levels_.size(); }
+  [[nodiscard]] size_t name_bytes() const { return name_bytes_; }
   std::vector<ConfigEntry> take() { return std::move(entries_); }
 
  private:
@@ -117,6 +131,7 @@ class EntryCollector {
   YamlEvents& events_;
   std::vector<Level> levels_;
   std::vector<ConfigEntry> entries_;
+  size_t name_bytes_ = 0;
 };
 
 void collect(EntryCollector& collector, const yaml_event_t& event) {
@@ -177,9 +192,10 @@ bool is_config_path(std::string_view path) {
 ConfigFile parse_config(std::string path, std::string text) {
   ConfigFile file{.path = std::move(path), .text = std::move(text)};
   if (file.text.size() > largest_config_bytes) {
-    return {.path = file.path, .problem = "it is larger than 1 MiB"};
+    return {.path = file.path, .problem = "it is larger than 1 MiB, which is the limit"};
   }
-  YamlEvents events(file.text);
+  const std::string readable = without_surrogates(file.text);
+  YamlEvents events(readable);
   EntryCollector collector(events);
   while (const auto* event = events.next()) {
     if (event->type == YAML_DOCUMENT_END_EVENT || event->type == YAML_STREAM_END_EVENT) {
@@ -187,7 +203,12 @@ ConfigFile parse_config(std::string path, std::string text) {
       return file;
     }
     collect(collector, *event);
-    if (collector.depth() > deepest_nesting) return {.path = file.path, .problem = "it is nested too deeply"};
+    if (collector.depth() > util::deepest_json) {
+      return {.path = file.path,
+              .problem = fmt::format("it is nested too deeply; the limit is {} levels", util::deepest_json)};
+    }
+    if (collector.name_bytes() > most_name_bytes)
+      return {.path = file.path, .problem = "the full names of its keys pass the limit of 16 MiB"};
   }
   return {.path = file.path, .problem = events.problem()};
 }

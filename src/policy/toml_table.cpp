@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "safelaunch/util/error.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::policy {
@@ -15,6 +16,8 @@ toml::table parse_toml(std::string_view text, const std::string& file) {
     throw util::UsageError(
         fmt::format("{}:1: this is UTF-16 or binary, and TOML must be saved as UTF-8", file));
   }
+  if (const auto excess = util::find_toml_excess(text))
+    throw util::UsageError(fmt::format("{}:{}: {}", file, excess->line, excess->reason));
   try {
     return toml::parse(text, file);
   } catch (const toml::parse_error& error) {

@@ -1,20 +1,39 @@
 #include "safelaunch/supervisor/error_files.hpp"
 
+#include <fmt/format.h>
+
 #include <ctime>
 #include <nlohmann/json.hpp>
+
+#include "safelaunch/util/nesting.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
 
 constexpr auto error_file_variable = "TORCHELASTIC_ERROR_FILE";
 
-/// An empty object where the file is missing or half written.
-nlohmann::json read_error_file(const model::ProcessPlan& process) {
-  const auto text = util::read_file(model::lookup(process.environment, error_file_variable).value_or(""));
-  // @record nests three levels deep. Writing JSON recurses, so a far deeper one must not get through.
-  const auto shallow = [](int depth, auto /*event*/, const auto& /*value*/) { return depth < 16; };
-  auto json = nlohmann::json::parse(text.value_or(""), shallow, false);
-  return json.is_object() ? json : nlohmann::json::object();
+constexpr size_t largest_error_file = size_t{1} << 20;
+
+struct ErrorFile {
+  /// An empty object where the file is missing, half written or past a limit.
+  nlohmann::json content = nlohmann::json::object();
+  /// Says which limit it is past.
+  std::string warning;
+};
+
+ErrorFile read_error_file(const model::ProcessPlan& process) {
+  const auto path = model::lookup(process.environment, error_file_variable).value_or("");
+  const auto ignored_because = [&](std::string_view reason) {
+    return ErrorFile{.warning = fmt::format("{} is ignored: {}", path, reason)};
+  };
+  const auto text = util::read_file(path, largest_error_file + 1).value_or("");
+  if (text.size() > largest_error_file) return ignored_because("it is larger than 1 MiB, which is the limit");
+  try {
+    auto json = nlohmann::json::parse(util::checked_json(text), nullptr, false);
+    return json.is_object() ? ErrorFile{.content = std::move(json)} : ErrorFile{};
+  } catch (const std::runtime_error& error) {
+    return ignored_because(error.what());
+  }
 }
 
 class ErrorFileWitness : public Witness {
@@ -24,7 +43,9 @@ class ErrorFileWitness : public Witness {
   void add_evidence(model::Evidence& evidence) override {
     if (!attempt_.state.failed) return;
     for (size_t i = 0; i < attempt_.pids.size(); ++i) {
-      auto message = read_error_file(attempt_.plan.processes.at(i))["message"];
+      auto file = read_error_file(attempt_.plan.processes.at(i));
+      if (!file.warning.empty()) attempt_.job.console.warn_once("error file", file.warning);
+      auto& message = file.content["message"];
       const auto& text = message.is_object() ? message["message"] : message;
       if (text.is_string()) evidence.ranks.at(i).recorded_error = text.get<std::string>().substr(0, 8192);
     }
@@ -55,7 +76,7 @@ void pass_on_error_file(const plan::Site& site, const model::Plan& plan, const m
     if (!rank.exit || rank.exit->ok() ||
         (diagnosis.rank ? rank.rank != diagnosis.rank : rank.stopped_by_us.has_value()))
       continue;
-    if (auto recorded = read_error_file(plan.processes[i]); recorded.contains("message"))
+    if (auto recorded = read_error_file(plan.processes[i]).content; recorded.contains("message"))
       error = std::move(recorded);
     if (error["message"].is_object())
       error["message"]["errorCode"] = rank.exit->signal != 0 ? -rank.exit->signal : rank.exit->code;

@@ -12,6 +12,8 @@
 #include <nlohmann/json.hpp>
 
 #include "safelaunch/process/tree.hpp"
+#include "safelaunch/util/nesting.hpp"
+#include "safelaunch/util/text.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
@@ -47,10 +49,22 @@ class ExpiryTimerWitness : public Witness {
   void receive(std::string_view bytes) {
     for (const char c : bytes) {
       if (c == '\n') {
-        apply(nlohmann::json::parse(std::exchange(line_, {})));
-      } else if (line_.size() < PIPE_BUF) {
+        take_line(std::exchange(line_, {}));
+      } else if (line_.size() <= PIPE_BUF) {
         line_ += c;
       }
+    }
+  }
+
+  /// A bad line must not cost the next one, which may release a timer that would kill a healthy rank.
+  void take_line(const std::string& line) {
+    try {
+      if (line.size() > PIPE_BUF)
+        throw std::runtime_error(fmt::format("it is longer than {} bytes, which is the limit", PIPE_BUF));
+      apply(nlohmann::json::parse(util::checked_json(line)));
+    } catch (const std::exception& error) {
+      job_.console.warn_once("timers", fmt::format("a line in {} is ignored ({}); the job goes on",
+                                                   timer_file_variable, util::printable(error.what(), 200)));
     }
   }
 

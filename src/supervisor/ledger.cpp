@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "safelaunch/bundle/codec.hpp"
+#include "safelaunch/util/nesting.hpp"
 
 // The codec finds each of these in its type's own namespace.
 #define LEDGER_FIELD(name) visit(#name, value.name)
@@ -173,9 +174,10 @@ std::string ledger_json(Ledger ledger) {
 
 Ledger parse_ledger(std::string_view json) {
   if (json.size() > largest_ledger_bytes)
-    throw std::runtime_error("it is larger than " + util::format_bytes(largest_ledger_bytes));
+    throw std::runtime_error("it is larger than " + util::format_bytes(largest_ledger_bytes) +
+                             ", which is the limit");
   try {
-    const auto file = bundle::Json::parse(json);
+    const auto file = bundle::Json::parse(util::checked_json(json));
     if (const int format = file.at("format").get<int>(); format != ledger_format) {
       throw std::runtime_error(
           fmt::format("it has format {}, and this version reads {}", format, ledger_format));
