@@ -34,14 +34,15 @@ std::optional<bundle::SavedRun> saved_run_of(const DiagnoseRequest& request) {
                           : path.filename() == "report.json" ? path.parent_path()
                                                              : path;
   auto run = bundle::read_run_directory(folder);
-  if (!run || request.out.empty()) return run;
+  if (!run || (request.out.empty() && !run->is_anothers)) return run;
   // The launcher knew the job's secrets, and took them out of its bundle. The captures beside that hold them
   // still.
   if (!run->report.bundle.empty() && bundle::is_archive(folder / bundle::bundle_name))
     return bundle::read_bundle(folder / bundle::bundle_name);
-  print_note(
-      "the job's own variables and arguments are not known here; add --redact for a secret that its logs do "
-      "not name");
+  print_note(run->is_anothers ? "only the job's owner can read its output and evidence here"
+                              : "the job's own variables and arguments are not known here; add --redact for "
+                                "a secret that its logs do "
+                                "not name");
   return run;
 }
 
@@ -146,8 +147,9 @@ int diagnose_command(const Arguments& arguments) {
 
   // The shell that asks for a diagnosis is often the one that started the job.
   bundle::Redactor redactor(request.redact);
-  for (const auto& [name, value] : process::current_environment()) redactor.learn_setting(name, value);
+  redactor.learn_environment(process::current_environment(), run.report.run_id);
   if (writes) {
+    bundle::hide_launch_variables(redactor, run.members);
     bundle::rename_sources(run.report, job.member_names);
     std::ranges::move(
         bundle::read_members(run.files, run.report, bundle::room_for_logs(request.bundle_bytes), false),

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t anchor_length = 10;
 /// Tokens of one kind share their anchors, so each match may cost a look at them all.
-constexpr size_t most_anchors = 1000;
+constexpr size_t most_anchors = 4000;
 /// Between two pieces lie the rest of a line, a frame or a margin, and the next line's prefixes.
 constexpr size_t widest_break = 400;
 

@@ -6,6 +6,8 @@
 
 #include "safelaunch/bundle/codec.hpp"
 #include "safelaunch/bundle/limits.hpp"
+#include "safelaunch/model/variables.hpp"
+#include "safelaunch/util/nesting.hpp"
 
 namespace safelaunch::bundle {
 namespace {
@@ -32,26 +34,31 @@ void require_sane_ranks(const model::Evidence& evidence) {
   }
 }
 
+bool is_read_by_diagnosis(std::string_view variable) {
+  return model::is_harmless_variable(variable) &&
+         (variable.starts_with("CUDA_") || variable.starts_with("NCCL_") ||
+          variable.starts_with("PYTORCH_") || variable.starts_with("TORCH_"));
+}
+
 }  // namespace
 
 std::string evidence_file_name(int attempt) { return fmt::format("attempt_{}/evidence.json", attempt); }
 
-bool is_read_by_diagnosis(std::string_view variable) {
-  return variable.starts_with("CUDA_") || variable.starts_with("NCCL_") || variable.starts_with("PYTORCH_") ||
-         variable.starts_with("TORCH_");
+void drop_unread_variables(model::Evidence& evidence) {
+  for (auto* environment : {&evidence.environment, &evidence.workload.environment})
+    std::erase_if(*environment, [](const auto& variable) { return !is_read_by_diagnosis(variable.first); });
 }
 
 std::string evidence_json(const model::Evidence& evidence) {
   model::Evidence kept = evidence;
-  for (auto* environment : {&kept.environment, &kept.workload.environment})
-    std::erase_if(*environment, [](const auto& variable) { return !is_read_by_diagnosis(variable.first); });
+  drop_unread_variables(kept);
   const Json file = {{"format", evidence_format}, {"evidence", write_value(std::move(kept))}};
   return file.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 model::Evidence parse_evidence(std::string_view json) {
   try {
-    const Json file = Json::parse(json);
+    const Json file = Json::parse(util::checked_json(json));
     require_format(file, evidence_format);
     auto evidence = read_value<model::Evidence>(file.at("evidence"));
     require_sane_ranks(evidence);

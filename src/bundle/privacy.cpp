@@ -5,6 +5,7 @@
 #include "safelaunch/bundle/codec.hpp"
 #include "safelaunch/bundle/evidence_file.hpp"
 #include "safelaunch/bundle/limits.hpp"
+#include "safelaunch/util/nesting.hpp"
 
 namespace safelaunch::bundle {
 namespace {
@@ -69,12 +70,51 @@ struct Strings {
   }
 };
 
+/// An empty object for a launch.json that is damaged or past a limit.
+Json parse_launch(std::string_view text) {
+  try {
+    if (count_json_values(text) <= most_json_values) return Json::parse(util::checked_json(text));
+  } catch (const std::exception&) {
+    return Json::object();
+  }
+  return Json::object();
+}
+
+/// Of a launch.json, or of one of its processes.
+model::Environment variables_in(const Json& holder) {
+  model::Environment variables;
+  if (!holder.contains("environment")) return variables;
+  for (const auto& item : holder["environment"].items()) {
+    if (item.value().is_string() && item.value().get<std::string>() != redacted)
+      variables[item.key()] = item.value().get<std::string>();
+  }
+  return variables;
+}
+
+void hide_variables_in(Json& holder) {
+  if (!holder.contains("environment")) return;
+  for (const auto& item : holder["environment"].items()) {
+    if (!model::is_harmless_variable(item.key())) item.value() = redacted;
+  }
+}
+
 }  // namespace
 
 void narrow_environments(Redactor& redactor, model::Evidence& evidence) {
   for (auto* environment : {&evidence.environment, &evidence.workload.environment}) {
     for (const auto& [name, value] : *environment) redactor.learn_setting(name, value);
-    std::erase_if(*environment, [](const auto& variable) { return !is_read_by_diagnosis(variable.first); });
+  }
+  drop_unread_variables(evidence);
+}
+
+void hide_launch_variables(Redactor& redactor, std::vector<Member>& members) {
+  for (auto& [name, text] : members) {
+    if (!name.ends_with("/launch.json")) continue;
+    Json launch = parse_launch(text);
+    redactor.learn_environment(variables_in(launch));
+    hide_variables_in(launch);
+    if (launch.contains("processes")) std::ranges::for_each(launch["processes"], hide_variables_in);
+    text = launch.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
   }
 }
 
@@ -132,16 +172,8 @@ void anonymize(Anonymizer anonymizer, model::Report& report, std::vector<Member>
   for (auto& [name, text] : members) {
     if (name.starts_with("node_")) anonymizer.add_host(name.substr(5, name.find('/') - 5));
     anonymizer.learn(text);
-    if (name.ends_with("/launch.json")) {
-      // It may come from another node, with another user.
-      const Json launch =
-          count_json_values(text) > most_json_values ? Json() : Json::parse(text, nullptr, false);
-      if (!launch.contains("environment") || !launch["environment"].is_object()) continue;
-      for (const auto& item : launch["environment"].items()) {
-        if (item.value().is_string())
-          anonymizer.add_environment({{item.key(), item.value().get<std::string>()}});
-      }
-    }
+    // It may come from another node, with another user.
+    if (name.ends_with("/launch.json")) anonymizer.add_environment(variables_in(parse_launch(text)));
   }
   for (auto* text : strings.texts) *text = anonymizer.apply(*text);
   for (auto* source : strings.sources) *source = anonymizer.apply_to_name(*source);

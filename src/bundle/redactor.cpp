@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "matches.hpp"
 #include "safelaunch/util/base64.hpp"
 #include "safelaunch/util/text.hpp"
 #include "secret_names.hpp"
+#include "unknown_values.hpp"
 
 namespace safelaunch::bundle {
 namespace {
@@ -21,7 +23,8 @@ constexpr size_t longest_remembered = 512;
 /// shows.
 constexpr size_t most_values_from_text = 2000;
 /// Variables, arguments and config files come first, and a log's own tokens must not crowd each other out.
-constexpr size_t most_values_with_base64 = 400;
+constexpr size_t most_values_with_encodings = 500;
+constexpr size_t most_guessed_values = 2000;
 
 const RE2& token_shapes() {
   static const auto shapes = compile_expression(util::join(
@@ -36,6 +39,7 @@ const RE2& token_shapes() {
           R"(wandb[ .]login[ (]+(?:--relogin +|key *= *)?["']?([0-9a-f]{40}))",
           R"([Bb]earer ([\w.~+/=-]{16,}))",
           R"(hooks\.slack\.com/services/([\w/]+)|discord(?:app)?\.com/api/webhooks/([\w/-]+))",
+          R"((?:hc-ping\.com|ntfy\.sh|cronitor\.link|nosnch\.in)/([\w/-]+))",
           // A password may hold an @ of its own, and a token may stand in the user's place.
           R"(://[^\s/:"'<>]*:([^\s/"<>]+)@|https?://([\w-]{16,})@)",
           // With a slash in it, a password differs from a port and a path by not being a number.
@@ -86,8 +90,18 @@ void add_base64_spellings(std::string_view value, std::vector<std::string>& spel
   }
 }
 
-/// As URLs, JSON, shells and base64 write it, and as it was before a URL did.
-std::vector<std::string> spellings_of(std::string_view value, bool with_base64) {
+void add_hex_spellings(std::string_view value, std::vector<std::string>& spellings) {
+  std::string lower;
+  std::string upper;
+  for (const char c : value) {
+    lower += fmt::format("{:02x}", static_cast<unsigned char>(c));
+    upper += fmt::format("{:02X}", static_cast<unsigned char>(c));
+  }
+  spellings.insert(spellings.end(), {lower, upper});
+}
+
+/// As URLs, JSON and shells write it, and as it was before a URL did. The encodings are base64 and hex.
+std::vector<std::string> spellings_of(std::string_view value, bool with_encodings) {
   std::string encoded;
   std::string decoded;
   std::string escaped;
@@ -107,7 +121,10 @@ std::vector<std::string> spellings_of(std::string_view value, bool with_base64) 
   }
   std::vector spellings = {std::string(value), encoded, decoded, escaped,
                            util::join(util::split(value, '\''), "'\\''")};
-  if (with_base64 && value.size() >= distinctive_length) add_base64_spellings(value, spellings);
+  if (with_encodings && value.size() >= distinctive_length) {
+    add_base64_spellings(value, spellings);
+    add_hex_spellings(value, spellings);
+  }
   return spellings;
 }
 
@@ -143,7 +160,7 @@ void replace_parts(std::string& text, std::vector<std::string_view> parts) {
 Redactor::Redactor(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {}
 
 void Redactor::remember(std::string_view value, bool from_text) {
-  if (from_text && values_.size() >= most_values_from_text) return;
+  if (from_text && values_.size() - guessed_values_ >= most_values_from_text) return;
   for (const auto& line : util::split(value, '\n')) {
     const auto part = util::trim(line);
     // A path says where a secret is kept.
@@ -158,13 +175,23 @@ void Redactor::remember(std::string_view value, bool from_text) {
     for (size_t at = 0; at < part.size(); at += longest_remembered) {
       const auto piece = part.substr(std::min(at, part.size() - std::min(part.size(), longest_remembered)),
                                      longest_remembered);
-      for (const auto& spelling : spellings_of(piece, values_.size() < most_values_with_base64)) {
+      const bool with_encodings = values_.size() - guessed_values_ < most_values_with_encodings;
+      for (const auto& spelling : spellings_of(piece, with_encodings)) {
         if (spelling.size() < shortest_value || !values_.insert(spelling).second) continue;
         reversed_values_.emplace(spelling.rbegin(), spelling.rend());
         any_value_.reset();
         broken_values_.add(spelling);
       }
     }
+  }
+}
+
+void Redactor::remember_if_random(std::string_view name, std::string_view value) {
+  for (const auto& part : random_looking_parts(name, value)) {
+    if (guessed_values_ >= most_guessed_values || public_text_.find(part) != std::string::npos) continue;
+    const size_t before = values_.size();
+    remember(part, false);
+    guessed_values_ += values_.size() - before;
   }
 }
 
@@ -226,6 +253,36 @@ void Redactor::learn_arguments(const std::vector<std::string>& words) {
   hide_arguments(copy);
 }
 
+void Redactor::learn_environment(const model::Environment& environment, std::string_view public_names) {
+  public_text_.append(public_names) += '\n';
+  for (const auto& [name, value] : environment) {
+    learn_setting(name, value);
+    if (model::is_harmless_variable(name)) public_text_ += value + '\n';
+  }
+  for (const auto& [name, value] : environment) {
+    if (model::is_harmless_variable(name)) continue;
+    remember_if_random(name, value);
+    const bool small_number = value.size() < 6 && util::parse_number<double>(value);
+    if (value.size() >= shortest_value && !small_number && may_be_secret(value, Secrecy::certain))
+      variable_echoes_.add(name, spellings_of(value, false));
+  }
+}
+
+void Redactor::learn_assignments(std::string_view text) {
+  static const auto assignment =
+      compile_expression(R"re((?:^|[\s;"'])([A-Z][A-Z0-9_]*) ?= ?(?:"([^"\n]*)"|'([^'\n]*)'|([^\s;"']*)))re");
+  re2::StringPiece rest(text.data(), text.size());
+  std::string name;
+  std::array<std::string, 3> quoted_or_bare;
+  while (RE2::FindAndConsume(&rest, *assignment, &name, &quoted_or_bare[0], &quoted_or_bare[1],
+                             &quoted_or_bare[2])) {
+    const std::string value = quoted_or_bare[0] + quoted_or_bare[1] + quoted_or_bare[2];
+    // A shell computes such a value, so it is not this text.
+    const bool computed = quoted_or_bare[1].empty() && value.find_first_of("$`") != std::string::npos;
+    if (!computed && !model::is_harmless_variable(name)) remember_if_random(name, value);
+  }
+}
+
 void Redactor::hide_setting(std::string_view name, std::string& value) {
   learn_setting(name, value);
   if (may_be_secret(value, secrecy_of(name))) value = redacted;
@@ -259,6 +316,7 @@ void Redactor::redact(const std::vector<std::string*>& texts) {
     find_known(*texts[index], found[index]);
     find_cut_off(*texts[index], found[index]);
     broken_values_.find(*texts[index], found[index]);
+    variable_echoes_.find(*texts[index], found[index]);
     replace_parts(*texts[index], std::move(found[index]));
   }
 }

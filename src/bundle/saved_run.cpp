@@ -1,6 +1,7 @@
 #include "safelaunch/bundle/saved_run.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -11,6 +12,7 @@
 #include "safelaunch/bundle/writer.hpp"
 #include "safelaunch/report/json.hpp"
 #include "safelaunch/util/file.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::bundle {
@@ -61,7 +63,7 @@ std::optional<model::Diagnosis> recorded_diagnosis(const Json& holder) {
 }
 
 model::Report parse_report(std::string_view text) {
-  const Json json = Json::parse(text);
+  const Json json = Json::parse(util::checked_json(text));
   require_format(json, report::report_format);
   model::Report report{.outcome = read_value<model::Outcome>(json.at("outcome")),
                        .run_id = field_of<std::string>(json, "run_id"),
@@ -93,8 +95,9 @@ model::Report read_report(std::string_view report_json, const TextFinder& find) 
 }
 
 void check_manifest(std::string_view text) {
-  JsonFiles().read("manifest.json", text,
-                   [](std::string_view json) { require_format(Json::parse(json), bundle_format); });
+  JsonFiles().read("manifest.json", text, [](std::string_view json) {
+    require_format(Json::parse(util::checked_json(json)), bundle_format);
+  });
 }
 
 /// Nothing for a name outside the bundle's folder, which must not pass into a bundle that we make from this
@@ -197,6 +200,9 @@ std::optional<SavedRun> read_run_directory(const std::filesystem::path& folder) 
   if (find("manifest.json")) names.emplace_back("logs");
   for (const auto& entry : folders) names.insert(names.end(), entry.second.begin(), entry.second.end());
   run.files = list_attempt_files(folder, names);
+  run.is_anothers = std::ranges::any_of(names, [&](const std::string& name) {
+    return ::access((folder / name).c_str(), X_OK) != 0 && errno == EACCES;
+  });
   return run;
 }
 

@@ -218,14 +218,14 @@ Secrecy secrecy_of(std::string_view name) {
   };
   // Our own --redact may spell a secret out.
   if (any_word({"password", "passwd", "passphrase"}) || last == "redact") return Secrecy::certain;
-  if ((last == "pass" || last == "pwd") && !before.empty() && !among(plain_pass_words, before) &&
+  if (among(" pass pwd pw ", last) && !before.empty() && !among(plain_pass_words, before) &&
       (variable || among(" db user smtp proxy redis mysql admin ", before))) {
     return Secrecy::certain;
   }
   if (any_word({"secret", "secrets", "apikey", "accesskey", "secretkey", "privatekey", "authkey"}) ||
       ends_with_any(last, {"credential", "credentials", "authorization", "cookie", "webhook"}) ||
       last == "auth" || (last == "pass" && before.empty()) ||
-      (!before.empty() && among(" pat dsn sk ", last)) ||
+      (!before.empty() && among(" pat dsn sk cred creds ", last)) ||
       (among(" keys tokens ", last) && among(plural_words, before))) {
     return Secrecy::likely;
   }
@@ -263,8 +263,8 @@ std::vector<std::string_view> find_named_secrets(std::string_view text) {
   // Each name that secrecy_of() accepts holds one of these. "tokens" and "tokenizer", which logs are full of,
   // do not.
   static const auto hint = compile_expression(
-      "(?i:(?:token|key)[^a-z]|secret|pass|pwd|credential|auth|cookie|webhook|redact|[_-](?:pat|dsn|sk)[^a-z]"
-      "|"
+      "(?i:(?:token|key)[^a-z]|secret|pass|pwd|credential|auth|cookie|webhook|redact|"
+      "[_-](?:pat|dsn|sk|pw|creds?)[^a-z]|"
       "(?:api|access|hf|hub)[_-]?(?:keys|tokens))");
   std::vector<std::string_view> found;
   size_t done = 0;

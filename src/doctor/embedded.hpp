@@ -5,6 +5,5 @@
 namespace safelaunch::doctor {
 
 std::span<const util::EmbeddedFile> python_scripts();
-std::span<const util::EmbeddedFile> variable_lists();
 
 }  // namespace safelaunch::doctor

@@ -5,8 +5,8 @@
 #include <array>
 #include <cctype>
 
-#include "embedded.hpp"
 #include "findings.hpp"
+#include "safelaunch/model/variables.hpp"
 #include "safelaunch/util/file.hpp"
 
 namespace safelaunch::doctor {
@@ -34,12 +34,6 @@ constexpr std::array<IdleVariable, 10> idle_variables{{
     {"NCCL_TREE_THRESHOLD", remove_advice},
     {"NCCL_CHECKS_DISABLE", remove_advice},
 }};
-
-std::vector<std::string> known_variables() {
-  std::vector<std::string> names = util::split(variable_lists().front().text, '\n');
-  std::erase_if(names, [](const std::string& line) { return line.empty() || line.starts_with('#'); });
-  return names;
-}
 
 std::string upper_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
@@ -97,7 +91,7 @@ model::Environment read_nccl_settings(model::Environment environment, const std:
 
 Check check_nccl_variables(const model::Environment& settings) {
   Findings findings("nccl-variables");
-  const auto known = known_variables();
+  const auto known = model::nccl_variables();
   std::vector<std::string> unknown;
   int valid = 0;
   for (const auto& [name, value] : settings) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "safelaunch/model/variables.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::policy {
@@ -14,6 +15,11 @@ bool option_triggers(const Veto& veto, const Setting& setting, int64_t batch_of_
   if (!(veto.value.empty() ? setting.enabled() : RE2::FullMatch(setting.value, veto.value))) return false;
   const auto divisor = util::parse_number<int64_t>(setting.value).value_or(0);
   return !veto.unless_it_divides_batch || divisor <= 0 || batch_of_all_ranks % divisor != 0;
+}
+
+/// A change goes into reports and to other nodes.
+std::optional<std::string> shareable(const std::string& name, const std::optional<std::string>& value) {
+  return value ? std::optional(model::shareable_value(name, *value)) : std::nullopt;
 }
 
 }  // namespace
@@ -76,13 +82,13 @@ void Remedy::assign(const std::string& spelling, std::optional<std::string> befo
 
 void Remedy::set_variable(const Situation& situation, const std::string& name, const std::string& value) {
   next.environment[name] = value;
-  change.settings.push_back({name, situation.variable(name), value});
+  change.settings.push_back({name, shareable(name, situation.variable(name)), value});
 }
 
 void Remedy::drop_variable(const Situation& situation, const std::string& name) {
   if (next.environment.erase(name) == 0) return;
   change.settings.push_back(
-      {name, situation.variable(name), model::lookup(situation.facts.environment, name)});
+      {name, situation.variable(name), shareable(name, model::lookup(situation.facts.environment, name))});
 }
 
 }  // namespace safelaunch::policy

@@ -13,8 +13,9 @@
 namespace safelaunch::process {
 namespace {
 
+/// A job's output is not redacted, so only its owner may read it. A FIFO that nobody reads must not hold us.
 util::Fd create_file(const std::string& path) {
-  return util::Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  return util::Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0600));
 }
 
 util::Fd create_file_or_throw(const std::string& path) {

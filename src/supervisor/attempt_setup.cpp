@@ -39,10 +39,7 @@ model::LaunchFailure explain_store_failure(uint16_t port, std::error_code error)
 std::filesystem::path make_log_folder(JobContext& job, int attempt) {
   if (job.log_directory.empty()) return {};
   auto folder = job.log_directory / fmt::format("attempt_{}", attempt);
-  std::error_code error;
-  for (int rank = 0; rank < job.site.nproc && !error; ++rank) {
-    std::filesystem::create_directories(folder / std::to_string(rank), error);
-  }
+  const auto error = make_attempt_folder(folder, job.site.nproc);
   if (!error) return folder;
   job.console.warn_once(
       "files", fmt::format("cannot make {} ({}); the job goes on", folder.string(), error.message()));

@@ -12,6 +12,7 @@
 #include "safelaunch/report/outline.hpp"
 #include "safelaunch/report/verdict.hpp"
 #include "safelaunch/util/terminal.hpp"
+#include "safelaunch/util/text.hpp"
 
 namespace safelaunch::supervisor {
 
@@ -20,11 +21,14 @@ PostMortem::PostMortem(JobContext& job, const std::optional<policy::Policy>& pol
 
 bundle::Redactor& PostMortem::redactor() {
   if (!std::exchange(knows_environment_, true)) {
-    for (const auto& [name, value] : job_.site.inherited) redactor_.learn_setting(name, value);
+    const auto& site = job_.site;
+    redactor_.learn_environment(site.inherited,
+                                util::join({site.hostname, site.node_name, site.run_id}, " "));
     redactor_.learn_setting("SAFELAUNCH_TOKEN", job_.site.token);
     redactor_.learn_arguments(job_.options.launcher_words);
     redactor_.learn_arguments(job_.options.command);
     redactor_.learn(policy_text_);
+    redactor_.learn_assignments(util::join(job_.options.command, " ") + "\n" + policy_text_);
   }
   return redactor_;
 }

@@ -51,10 +51,7 @@ std::string launch_json(const model::Plan& plan, const JobContext& job, bundle::
     return command;
   };
   const auto variables = [&](model::Environment environment) {
-    for (auto& [name, value] : environment) {
-      redactor.hide_setting(name, value);
-      value = redactor.redact(std::move(value));
-    }
+    for (auto& [name, value] : environment) value = redactor.redact(model::shareable_value(name, value));
     return environment;
   };
   Object processes = Object::array();
@@ -183,7 +180,11 @@ void PostMortem::read_configs(Launch& launch, const model::Evidence& evidence) {
     if (!config_paths_.insert(path).second) continue;
     auto text = util::read_file(path, policy::largest_config_bytes).value_or("");
     redactor().learn(text);
-    if (path.extension() == ".toml" || path.extension() == ".ini") pack(path, std::move(text));
+    if (path.extension() != ".py") redactor().learn_assignments(text);
+    // No secret would be found in UTF-16.
+    const bool is_plain_text = text.find('\0') == std::string::npos;
+    if (is_plain_text && (path.extension() == ".toml" || path.extension() == ".ini"))
+      pack(path, std::move(text));
   }
 }
 

@@ -74,6 +74,13 @@ fs::path temporary_root() {
   return error ? "/tmp" : fs::absolute(root, error);
 }
 
+std::error_code make_attempt_folder(const fs::path& folder, int processes) {
+  auto error = util::make_private_folder(folder);
+  for (int rank = 0; rank < processes && !error; ++rank)
+    error = util::make_private_folder(folder / std::to_string(rank));
+  return error;
+}
+
 std::string RunDirectory::new_name() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
@@ -139,8 +146,7 @@ fs::path RunDirectory::prepare_attempt(int attempt, int processes) {
   if (path_.empty()) return {};
   std::error_code error;
   auto folder = fs::absolute(path_ / fmt::format("attempt_{}", attempt), error);
-  for (int rank = 0; rank < processes && !error; ++rank)
-    fs::create_directories(folder / std::to_string(rank), error);
+  if (!error) error = make_attempt_folder(folder, processes);
   if (!error) return folder;
   complain(error);
   return {};

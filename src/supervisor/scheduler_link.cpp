@@ -1,7 +1,6 @@
 #include "safelaunch/supervisor/scheduler_link.hpp"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <boost/crc.hpp>
@@ -23,14 +22,6 @@ uint32_t fingerprint_of(const std::vector<std::string>& command) {
   boost::crc_32_type checksum;
   checksum.process_bytes(text.data(), text.size());
   return checksum.checksum();
-}
-
-/// A ledger may hold a wrapped script's arguments, and they a token.
-std::error_code replace_privately(const std::filesystem::path& path, std::string_view text) {
-  const mode_t usual = ::umask(S_IRWXG | S_IRWXO);
-  const auto error = util::replace_file(path, text);
-  ::umask(usual);
-  return error;
 }
 
 /// From here, a first node that is down looks like one that leads the rest of an elastic job on.
@@ -92,7 +83,8 @@ void SchedulerLink::remember() {
   if (ledger == remembered_) return;
   std::error_code error;
   std::filesystem::create_directories(record_file_.parent_path(), error);
-  if (!error) error = replace_privately(record_file_, ledger);
+  // A ledger may hold a wrapped script's arguments, and they a token.
+  if (!error) error = util::replace_file(record_file_, ledger, util::Readers::owner);
   if (!error) {
     remembered_ = std::move(ledger);
   } else {

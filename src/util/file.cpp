@@ -25,7 +25,7 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 
 std::optional<std::string> read_file(const std::filesystem::path& path, size_t limit) {
   // O_NONBLOCK, so that a FIFO in the file's place cannot hold us.
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
   if (!file) return std::nullopt;
   std::string content;
   std::array<char, 16384> buffer;
@@ -53,15 +53,27 @@ std::error_code write_all(int fd, std::string_view bytes) {
   return {};
 }
 
-std::error_code replace_file(const std::filesystem::path& path, std::string_view content) {
+std::error_code replace_file(const std::filesystem::path& path, std::string_view content, Readers readers) {
   // Not the pid: launchers on several hosts may write the same file.
   const std::string draft = path.string() + "." + random_word(8) + ".tmp";
-  Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
+                 readers == Readers::owner ? 0600 : 0666));
   if (!file) return last_error();
   std::error_code error = write_all(file.get(), content);
   if (::close(file.release()) != 0 && !error) error = last_error();
   if (!error && ::rename(draft.c_str(), path.c_str()) != 0) error = last_error();
   if (error) ::unlink(draft.c_str());
+  return error;
+}
+
+std::error_code make_private_folder(const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::create_directories(path, error);
+  // Some mounts have no modes to change, and a job must run there too.
+  std::error_code ignored;
+  if (!error)
+    fs::permissions(path, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, ignored);
   return error;
 }
 

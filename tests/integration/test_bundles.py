@@ -36,7 +36,8 @@ def test_a_recovered_run_has_each_attempt_and_the_policys_decision(box):
         step()
         """,
     )
-    result = box.run("--nproc", 2, "--policy", "oom", "t.py", "sft.yaml", env={"MY_SETTING": "seven"})
+    variables = {"HF_HOME": "seven", "MY_SETTING": "eight"}
+    result = box.run("--nproc", 2, "--policy", "oom", "t.py", "sft.yaml", env=variables)
     report = box.report()
     assert (result.returncode, report["outcome"], report["bundle"]) == (0, "recovered", "bundle.tar.gz")
     files = members(box.run_dir() / "bundle.tar.gz")
@@ -45,7 +46,7 @@ def test_a_recovered_run_has_each_attempt_and_the_policys_decision(box):
         assert files[name] == (box.run_dir() / name).read_bytes()
     for attempt, batch in enumerate((8, 4)):
         launch = json.loads(files[f"attempt_{attempt}/launch.json"])
-        assert launch["environment"]["MY_SETTING"] == "seven"
+        assert [launch["environment"][name] for name in variables] == ["seven", "[redacted]"]
         assert [process["environment"]["RANK"] for process in launch["processes"]] == ["0", "1"]
         assert "t.py" in launch["processes"][1]["command"]
         assert files[f"attempt_{attempt}/1/stdout.log"] == b"hello from 1\n"

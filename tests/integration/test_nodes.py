@@ -402,6 +402,20 @@ def test_a_connection_that_comes_back_ends_nothing_and_never_carries_the_token(b
     assert b"sesame" not in relay.seen + b"".join(inflated(relay.seen))
 
 
+def test_no_unknown_variable_is_sent_to_another_node(box):
+    job = static_job(box, 2)
+    job.start("n0")
+    wait_for(lambda: listens(job.port))
+    relay = Relay(job.port)
+    variables = {"DOOR": "marigold", "NCCL_SITE_DOOR": "marigold", "NCCL_IB_HCA": "mlx5_0"}
+    job.start("n1", "--node-rank", 1, "--master-port", relay.port, env=variables)
+    job.ranks(2)[1].do("print(os.environ); sys.exit(1)")
+    job.agree(1)
+    relay.server.close()
+    sent = relay.seen + b"".join(inflated(relay.seen))
+    assert b"mlx5_0" in sent and b"marigold" not in sent
+
+
 def inflated(stream):
     """Each deflated message in it."""
     for start in (index for index in range(len(stream)) if stream[index : index + 2] == b"\x78\x01"):

@@ -2,11 +2,13 @@
 
 import json
 import socket
+import subprocess
+import textwrap
 import urllib.parse
 
 import pytest
-from bundles import diagnosis, holders, members, shared
-from harness import ROOT
+from bundles import KEPT, diagnosis, edit, holders, members, pack, shared
+from harness import BINARY, ROOT, needs_namespaces, wait_for
 
 HF_TOKEN = "hf_" + "aB3" * 12
 SECRETS = {
@@ -34,6 +36,17 @@ LEAKY = """
     print(*values, *map(urllib.parse.quote, values), json.dumps(values), sep="\\n")
     print(*sys.argv, dict(os.environ), "tokens: 4096", file=sys.stderr)
     raise ValueError("refused " + " and ".join(values))
+"""
+
+RETRY_WITH_A_VARIABLE = """
+    format = 1
+    backoff.initial = 0
+    [[rule]]
+    worker_statuses = [42]
+    actions = [{ env = { DOOR = "backup" } }]
+    [[hook]]
+    on = ["failed"]
+    command = "echo https://hc-ping.com/made-up-check"
 """
 
 
@@ -88,6 +101,120 @@ def test_secrets_from_everywhere_are_in_nothing_that_is_shared(box):
     # Without the job's environment, only its bundle is safe to start from.
     box.run("diagnose", box.run_dir(), "--out", "again")
     assert holders(shared(box.path / "again"), SECRETS["variable"]) == []
+
+
+UNKNOWN = {
+    "BW_SESSION": "q7Lm2Vb9/Tz4KdR8s+Wc3Yh6Nj5Gf1Zx0P==",
+    "DB_PW": "swordfish",
+    "ACME_CRED": "open-the-gate",
+    "PING": "https://ping.invalid/3f2a9c1e-77b0-4c1d-9e55-0a1b2c3d4e5f",
+    "NCCL_SITE_DOOR": "Hx5Tt8Pq2Ww7",
+    "TORCH_MIRROR_LOGIN": "Jk4Rr6Mm1Bb3",
+}
+
+
+def test_of_an_unknown_variable_only_the_name_is_shared(box):
+    box.write("values", json.dumps([*UNKNOWN.values(), "Dd3Ee7Ff1Gg5", "Ss2Tt6Uu0Vv4", "Aa9Bb8Cc7Dd6"]))
+    box.write("t.py", "import os; os.system('env; echo a tulip in production')\n" + textwrap.dedent(LEAKY))
+    box.write(".env", "FROM_DOTENV=Dd3Ee7Ff1Gg5\n")
+    box.write("run.sh", "export FROM_SCRIPT=Ss2Tt6Uu0Vv4\nexec python t.py\n")
+    environment = {**UNKNOWN, "DOOR": "marigold", "STAGE": "production", "NCCL_IB_HCA": "mlx5_0:1"}
+    box.run("--nproc", 1, "--", "env", "FROM_COMMAND=Aa9Bb8Cc7Dd6", "sh", "run.sh", env=environment)
+
+    files = shared(box.run_dir())
+    files["saved evidence"] = (box.run_dir() / "attempt_0/evidence.json").read_bytes()
+    for value in [*json.loads((box.path / "values").read_text()), "marigold"]:
+        assert holders(files, value[-8:]) == [], value
+    launch = json.loads(files["attempt_0/launch.json"])["environment"]
+    assert {name: launch[name] for name in environment} == {
+        **dict.fromkeys(environment, "[redacted]"),
+        "NCCL_IB_HCA": "mlx5_0:1",
+    }
+    assert b"a tulip in production" in files["attempt_0/0/stdout.log"]
+
+
+def test_a_variable_that_a_policy_replaces_gives_nothing_away(box):
+    box.write("p.toml", RETRY_WITH_A_VARIABLE)
+    box.run(
+        "--policy", "p.toml", "--", "sh", "-c", "test $DOOR = backup || exit 42", env={"DOOR": "marigold"}
+    )
+    (change,) = box.report()["attempts"][1]["changes"]
+    assert change["settings"] == [{"name": "DOOR", "from": "[redacted]", "to": "backup"}]
+    files = shared(box.run_dir())
+    assert holders(files, "marigold") == holders(files, "made-up-check") == []
+
+
+def test_an_older_bundle_loses_its_unknown_values_when_it_is_packed_again(box):
+    def add_variables(launch):
+        launch["environment"].update(UNKNOWN, HF_HOME="/cache")
+        launch["processes"][0]["environment"]["DOOR"] = "marigold"
+
+    files = members(KEPT)
+    edit(files, "attempt_0/launch.json", add_variables)
+    files["attempt_0/0/stdout.log"] = UNKNOWN["BW_SESSION"].encode()
+    box.run("diagnose", pack(box.path / "old.tar.gz", files), "--out", "new")
+    files = shared(box.path / "new")
+    for value in [*UNKNOWN.values(), "marigold"]:
+        assert holders(files, value) == [], value
+    assert json.loads(files["attempt_0/launch.json"])["environment"]["HF_HOME"] == "/cache"
+
+
+def test_a_config_in_utf_16_is_not_packed(box):
+    (box.path / "c.ini").write_text("[hub]\ntoken = plaininivalue\n", "utf-16")
+    box.run("--", "false", "c.ini")
+    assert holders(shared(box.run_dir()), "config/c.ini") == []
+
+
+def open_to_others(folder):
+    """The files that a group or anyone else can reach and read."""
+    found = set()
+    for path in folder.iterdir():
+        if path.is_dir() and path.stat().st_mode & 0o011:
+            found |= {f"{path.name}/{name}" for name in open_to_others(path)}
+        elif path.is_file() and path.stat().st_mode & 0o044:
+            found.add(path.name)
+    return found
+
+
+@pytest.mark.parametrize("flags", [[], ["--log-dir", "out/logs", "--tee", 3]])
+def test_only_its_owner_can_read_what_is_not_redacted(box, flags):
+    box.write(
+        "t.py",
+        """
+        import os, sys
+        open(os.environ["TORCHELASTIC_ERROR_FILE"], "w").write('{"message": "no"}')
+        open(os.environ["SAFELAUNCH_PROBE_TRACE_PREFIX"] + "0", "w").close()
+        print(("x" * 999 + "\\n") * 13_000)
+        sys.exit(sys.stdin.read())
+        """,
+    )
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "umask": 0}
+    job = box.start(
+        "--run-dir", "out/run", *flags, "t.py", env={"TORCHELASTIC_ERROR_FILE": "out/error.json"}, **options
+    )
+    out = box.path / "out"
+    wait_for(
+        lambda: any(log.stat().st_size > 12e6 for log in out.rglob("*.log")) or list(out.rglob("*.older"))
+    )
+    assert open_to_others(out) == {"run/report.json"}
+    assert box.finish(job, "failed").returncode == 1
+    assert open_to_others(out) == {
+        f"run/{name}" for name in ("report.json", "report.md", "report.html", "bundle.tar.gz")
+    }
+    assert {log.stat().st_mode & 0o777 for log in [*out.rglob("*.log"), out / "error.json"]} == {0o600}
+
+
+@needs_namespaces
+def test_another_user_gets_the_verdict_of_a_run_directory_from_its_bundle(box):
+    box.write("t.py", "raise KeyError('labels')")
+    box.run("--run-dir", "run", "t.py")
+    (box.path / "run/attempt_0").chmod(0)
+    other = ("unshare", "--map-user=54321", BINARY)
+    result = box.run("diagnose", "run", program=other)
+    assert (result.returncode, result.stderr) == (0, "") and "KeyError: 'labels'" in result.stdout
+    (box.path / "run/bundle.tar.gz").unlink()
+    assert "only the job's owner can read" in box.run("diagnose", "run", program=other).stderr
+    (box.path / "run/attempt_0").chmod(0o700)
 
 
 def test_a_secret_that_a_shortened_line_cuts_in_two_leaves_no_half(box):

@@ -10,8 +10,8 @@ namespace safelaunch::bundle {
 /// Where a run directory and a bundle keep the evidence of an attempt.
 std::string evidence_file_name(int attempt);
 
-/// Those of CUDA, NCCL and torch. No other is saved, since it may hold a secret.
-bool is_read_by_diagnosis(std::string_view variable);
+/// Keeps the harmless variables of CUDA, NCCL and torch, which are all that a diagnosis reads.
+void drop_unread_variables(model::Evidence& evidence);
 
 std::string evidence_json(const model::Evidence& evidence);
 

@@ -15,8 +15,10 @@ void narrow_environments(Redactor& redactor, model::Evidence& evidence);
 
 using report::Member;
 
-/// Of an environment, this keeps only the variables of CUDA, NCCL and torch, which are all that a diagnosis
-/// reads.
+/// For a bundle that is packed again, whose launch.json may hold the values of variables that we do not know.
+void hide_launch_variables(Redactor& redactor, std::vector<Member>& members);
+
+/// Of an environment, this keeps only the variables that a diagnosis reads.
 void redact(Redactor& redactor, model::Evidence& evidence);
 void redact(Redactor& redactor, model::Diagnosis& diagnosis);
 void redact(Redactor& redactor, model::AttemptRecord& attempt);

@@ -6,13 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include "safelaunch/model/workload.hpp"
-
 #include "safelaunch/bundle/broken_values.hpp"
+#include "safelaunch/bundle/variable_echoes.hpp"
+#include "safelaunch/model/variables.hpp"
+#include "safelaunch/model/workload.hpp"
 
 namespace safelaunch::bundle {
 
-constexpr std::string_view redacted = "[redacted]";
+using model::redacted;
 
 /// Finds secrets by their names, by their shapes, by the user's patterns, and by the values that it has met.
 /// It compiles nothing until it is used.
@@ -25,6 +26,11 @@ class Redactor {
   void learn(std::string_view text);
   void learn_setting(std::string_view name, std::string_view value);
   void learn_arguments(const std::vector<std::string>& words);
+  /// Any variable that is not known to be harmless may hold a secret. What also stands in a harmless one, or
+  /// in `public_names`, does not.
+  void learn_environment(const model::Environment& environment, std::string_view public_names = {});
+  /// The same for each `NAME=value` of a shell script, a command or a .env file.
+  void learn_assignments(std::string_view text);
 
   /// A secret that any of the texts gives away is taken out of all. Lines keep their numbers.
   void redact(const std::vector<std::string*>& texts);
@@ -45,6 +51,7 @@ class Redactor {
   /// A quote or a headline that was shortened may begin or end inside a secret.
   void find_cut_off(std::string_view text, Found& found) const;
   void remember(std::string_view value, bool from_text);
+  void remember_if_random(std::string_view name, std::string_view value);
 
   std::vector<std::string> patterns_;
   std::vector<std::shared_ptr<re2::RE2>> compiled_patterns_;
@@ -52,6 +59,10 @@ class Redactor {
   std::set<std::string, std::less<>> reversed_values_;
   std::shared_ptr<re2::RE2> any_value_;
   BrokenValues broken_values_;
+  VariableEchoes variable_echoes_;
+  std::string public_text_;
+  /// How many of the values are there only for their looks. They take no room from the others.
+  size_t guessed_values_ = 0;
 };
 
 }  // namespace safelaunch::bundle

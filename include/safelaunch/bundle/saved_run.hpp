@@ -19,6 +19,8 @@ struct SavedRun {
   std::vector<Member> members;
   /// What has not been read yet: a run directory's captures.
   std::vector<NamedFile> files;
+  /// It is a run directory whose attempts this user may not read.
+  bool is_anothers = false;
 };
 
 /// From the bytes of its tar. Throws std::runtime_error with the reason.

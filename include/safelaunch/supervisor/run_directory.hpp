@@ -63,6 +63,10 @@ class RunDirectory {
   util::Fd node_lock_;
 };
 
+/// Makes `folder`, with one inside it for each process. Only their owner can enter them, since what workers
+/// write there is not redacted, and has the mode that they choose.
+std::error_code make_attempt_folder(const std::filesystem::path& folder, int processes);
+
 /// TMPDIR, or /tmp where that is no folder.
 std::filesystem::path temporary_root();
 

@@ -34,7 +34,14 @@ std::optional<std::string> read_file(const std::filesystem::path& path, size_t l
 /// Writes all of `bytes`, also to a descriptor that someone made non-blocking.
 std::error_code write_all(int fd, std::string_view bytes);
 
+/// Who may read a new file.
+enum class Readers { by_umask, owner };
+
 /// Replaces a file so that readers see the old content or the new, never a part.
-std::error_code replace_file(const std::filesystem::path& path, std::string_view content);
+std::error_code replace_file(const std::filesystem::path& path, std::string_view content,
+                             Readers readers = Readers::by_umask);
+
+/// Makes a folder if it is missing, and closes it to all but its owner. Missing parents follow the umask.
+std::error_code make_private_folder(const std::filesystem::path& path);
 
 }  // namespace safelaunch::util
