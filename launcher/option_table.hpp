@@ -28,7 +28,7 @@ struct Given {
   std::optional<int> node_rank;
   std::string backend = "static";
   std::string endpoint;
-  std::string rdzv_id = "none";
+  std::string rdzv_id = plan::default_run_id;
   std::map<std::string, std::string> rdzv_conf;
   std::string master_addr = "127.0.0.1";
   std::optional<uint16_t> master_port;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "safelaunch/cluster/admission.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::cluster {
@@ -21,7 +22,8 @@ std::vector<Id> present_by_seniority(const Board& board, const Roster* roster) {
   const auto seated = ids_of(roster);
   std::vector<std::tuple<bool, Seconds, Id>> present;
   for (const auto& [id, member] : board.members) {
-    if (!member.leaving && !board.gone.contains(id) && !board.refusals.contains(id))
+    if (!member.leaving && !board.gone.contains(id) && !board.refusals.contains(id) &&
+        (seated.contains(id) || !is_stranger(board, member.origin)))
       present.emplace_back(!seated.contains(id), board.arrived_at.at(id), id);
   }
   std::ranges::sort(present);
@@ -120,7 +122,7 @@ std::vector<Seat> name_seats(const Board& board, const std::vector<Id>& order) {
       while (name = fmt::format("{}-{}", member.name, number++), !taken.insert(name).second) {
       }
     }
-    seats.push_back({id, name, member.ranks, member.role});
+    seats.push_back({id, name, member.ranks, member.role, member.origin});
   }
   return seats;
 }
@@ -161,8 +163,8 @@ std::string first_absent(const Board& board, const Rules& rules) {
   return absent == named.end() ? "" : *absent;
 }
 
-std::map<Id, std::string> misfits(const Board& board, const Rules& rules, int round, Seconds now) {
-  std::map<Id, std::string> reasons;
+std::map<Id, Refusal> misfits(const Board& board, const Rules& rules, int round, Seconds now) {
+  std::map<Id, Refusal> reasons;
   if (!rules.cluster.fixed) return reasons;
   const auto& patience = rules.cluster.patience;
   const auto* roster = board.roster_before(round + 1);
@@ -174,8 +176,9 @@ std::map<Id, std::string> misfits(const Board& board, const Rules& rules, int ro
     const auto& member = board.members.at(id);
     const auto [holder, first] = holders.try_emplace(member.node_rank, &member);
     if (first || now < board.arrived_at.at(id) + grace) continue;
-    reasons[id] = fmt::format("--node-rank {} is taken by a launcher on {}", member.node_rank.value_or(0),
-                              holder->second->name);
+    reasons[id] = {fmt::format("--node-rank {} is taken by a launcher on {}", member.node_rank.value_or(0),
+                               holder->second->name),
+                   "Give each node a --node-rank of its own, and each job a port of its own."};
   }
   return reasons;
 }

@@ -29,6 +29,17 @@ void each_field(Run& value, auto&& visit) {
   SAFELAUNCH_FIELD(server);
 }
 
+void each_field(Origin& value, auto&& visit) {
+  SAFELAUNCH_FIELD(user);
+  SAFELAUNCH_FIELD(uid);
+  SAFELAUNCH_FIELD(script);
+}
+
+void each_field(Refusal& value, auto&& visit) {
+  SAFELAUNCH_FIELD(reason);
+  SAFELAUNCH_FIELD(advice);
+}
+
 void each_field(Member& value, auto&& visit) {
   SAFELAUNCH_FIELD(name);
   SAFELAUNCH_FIELD(node_rank);
@@ -38,6 +49,7 @@ void each_field(Member& value, auto&& visit) {
   SAFELAUNCH_FIELD(ready_for);
   SAFELAUNCH_FIELD(leaving);
   SAFELAUNCH_FIELD(role);
+  SAFELAUNCH_FIELD(origin);
 }
 
 void each_field(Seat& value, auto&& visit) {
@@ -45,6 +57,7 @@ void each_field(Seat& value, auto&& visit) {
   SAFELAUNCH_FIELD(name);
   SAFELAUNCH_FIELD(ranks);
   SAFELAUNCH_FIELD(role);
+  SAFELAUNCH_FIELD(origin);
 }
 
 void each_field(Roster& value, auto&& visit) {

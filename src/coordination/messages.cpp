@@ -6,8 +6,10 @@
 #include <csignal>
 
 #include "message_fields.hpp"
+#include "safelaunch/bundle/limits.hpp"
 #include "safelaunch/coordination/wire.hpp"
 #include "safelaunch/plan/options.hpp"
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::coordination {
@@ -38,8 +40,10 @@ std::string unpack(const std::string& value) {
   if (fields.size() != 2) throw WireError("a message has the wrong fields");
   if (fields[0].empty()) return std::move(fields[1]);
   uLongf size = util::parse_number<uLongf>(fields[0]).value_or(0);
-  if (size > std::min(largest_message, best_ratio * fields[1].size()))
-    throw WireError("a message is too large");
+  if (size > largest_message)
+    throw WireError(
+        fmt::format("a message is larger than {}, which is the limit", util::format_bytes(largest_message)));
+  if (size > best_ratio * fields[1].size()) throw WireError("a message is damaged");
   std::string text(size, '\0');
   if (uncompress(reinterpret_cast<Bytef*>(text.data()), &size,
                  reinterpret_cast<const Bytef*>(fields[1].data()), fields[1].size()) != Z_OK) {
@@ -49,15 +53,24 @@ std::string unpack(const std::string& value) {
   return text;
 }
 
+void require_few_values(std::string_view json) {
+  if (bundle::count_json_values(json) > bundle::most_json_values)
+    throw std::length_error(
+        fmt::format("a message passes the limit of {} JSON values", bundle::most_json_values));
+}
+
 template <typename Value>
 Message make_message(std::string key, const Value& value, Keep keep) {
   const auto text = bundle::write_value(value).dump(-1, ' ', false, bundle::Json::error_handler_t::replace);
+  require_few_values(text);
   return {{std::move(key), pack(text)}, keep};
 }
 
 template <typename Value>
 Value content_of(const Entry& entry) {
-  return bundle::read_value<Value>(bundle::Json::parse(unpack(entry.value)));
+  const auto text = unpack(entry.value);
+  require_few_values(text);
+  return bundle::read_value<Value>(bundle::Json::parse(util::checked_json(text)));
 }
 
 void require(bool holds, const char* what) {
@@ -89,6 +102,10 @@ cluster::Roster checked(cluster::Roster roster) {
   for (const auto& seat : roster.seats)
     require(cluster::is_plain_name(seat.name) && is_rank_count(seat.ranks), "an impossible seat");
   return roster;
+}
+
+cluster::Refusal checked(const cluster::Refusal& refusal) {
+  return {util::printable(refusal.reason), util::printable(refusal.advice)};
 }
 
 cluster::Stop checked(cluster::Stop stop) {
@@ -144,7 +161,7 @@ void post_for_leader(cluster::Round& round, const std::string& kind, const clust
 void post_about(cluster::Board& board, const std::string& kind, const cluster::Id& id, const Entry& entry,
                 util::Seconds at) {
   using How = cluster::Departure::How;
-  if (kind == "all/refusal") board.refusals.try_emplace(id, util::printable(unpack(entry.value)));
+  if (kind == "all/refusal") board.refusals.try_emplace(id, checked(content_of<cluster::Refusal>(entry)));
   if (kind == "up/farewell") board.farewells.try_emplace(id, unpack(entry.value));
   if (kind == "up/member") {
     board.members.insert_or_assign(id, checked(content_of<cluster::Member>(entry)));
@@ -214,8 +231,8 @@ Message timeout_message(int round, const std::string& mark) {
   return {{all_key(round, "timeout"), pack(mark)}, Keep::latest};
 }
 
-Message refusal_message(const cluster::Id& of, const std::string& reason) {
-  return {{"all/refusal/" + of, pack(reason)}};
+Message refusal_message(const cluster::Id& of, const cluster::Refusal& refusal) {
+  return make_message("all/refusal/" + of, refusal, Keep::first);
 }
 
 Message farewell_message(const cluster::Id& from, std::vector<report::Member> share) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "safelaunch/attempt/lifecycle.hpp"
+#include "safelaunch/cluster/admission.hpp"
 #include "safelaunch/cluster/merge.hpp"
 #include "safelaunch/cluster/seating.hpp"
 #include "safelaunch/diagnosis/diagnose.hpp"
@@ -36,12 +37,32 @@ void Chair::advance() {
     minutes_ = {.round = round, .since = now};
   }
   const bool is_over = round > 0 && !board.round(round - 1).verdict->again;
-  if (!board.run || is_over || minutes_.judged) return;
-  for (const auto& [id, reason] : cluster::misfits(board, rules_, round, now)) {
-    if (dismissed_.insert(id).second) link_.send(coordination::refusal_message(id, reason));
+  if (!board.run || is_over || minutes_.judged || !turn_away_strangers(now)) return;
+  for (const auto& [id, refusal] : cluster::misfits(board, rules_, round, now)) {
+    if (dismissed_.insert(id).second) link_.send(coordination::refusal_message(id, refusal));
   }
   if (board.round(round).roster) return watch(now);
   if (!minutes_.seated) form(now);
+}
+
+bool Chair::turn_away_strangers(util::Seconds now) {
+  const auto& board = link_.board;
+  if (!board.round(0).roster) return true;
+  if (board.refusals.contains(link_.id()) || !board.members.contains(link_.id())) return false;
+  const auto strangers = cluster::strangers(board);
+  // With etcd a stranger can come to lead. The job's nodes may all be dead, which their leases soon show.
+  const bool is_one = strangers.contains(link_.id());
+  if (is_one && now < *link_.leads + rules_.cluster.patience.silence) return false;
+  for (const auto& [id, refusal] : strangers) {
+    if (!dismissed_.insert(id).second) continue;
+    link_.send(coordination::refusal_message(id, refusal));
+    if (is_one) continue;
+    const auto& member = board.members.at(id);
+    job_.console.warn_once("stranger " + member.name,
+                           fmt::format("turned away a launcher on {}, which runs {} and so is of another job",
+                                       member.name, cluster::describe(member.origin)));
+  }
+  return !is_one;
 }
 
 void Chair::form(util::Seconds now) {
@@ -54,6 +75,8 @@ void Chair::form(util::Seconds now) {
                                        util::format_duration(rules_.cluster.patience.join)));
   } else if (auto* roster = std::get_if<cluster::Roster>(&seating)) {
     minutes_.seated = true;
+    if (const auto doubt = minutes_.round == 0 ? cluster::doubt_about(*roster) : ""; !doubt.empty())
+      job_.console.say(doubt);
     helpers_.settle_in(roster);
     judge_.make_ready(cluster::world_size_of(*roster), minutes_.round == 0);
     roster->ledger = judge_.relauncher().ledger();

@@ -1,8 +1,12 @@
 #include <fmt/format.h>
+#include <pwd.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
+#include "safelaunch/cluster/admission.hpp"
 #include "safelaunch/cluster/merge.hpp"
 #include "safelaunch/report/outline.hpp"
 #include "safelaunch/scheduler/nodes.hpp"
@@ -12,12 +16,26 @@
 #include "safelaunch/supervisor/parting.hpp"
 #include "safelaunch/supervisor/peers.hpp"
 #include "safelaunch/supervisor/store_loss.hpp"
+#include "safelaunch/util/text.hpp"
 
 namespace safelaunch::supervisor {
 namespace {
 
 using coordination::message_of;
 using Fate = model::NodeEvidence::Fate;
+
+/// Empty for a job that its token or its id tells from others.
+cluster::Origin origin_of(const JobContext& job) {
+  if (!job.site.token.empty() || job.site.run_id != plan::default_run_id) return {};
+  const uid_t uid = ::geteuid();
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> buffer{};
+  ::getpwuid_r(uid, &entry, buffer.data(), buffer.size(), &found);
+  return {.user = found != nullptr ? util::printable(found->pw_name) : "",
+          .uid = uid,
+          .script = util::printable(cluster::script_name(job.options))};
+}
 
 /// This launcher as one member of the job. Where it leads, a Chair works beside it on the same board.
 class CrewOfSeveral : public Crew, public Peers {
@@ -41,13 +59,13 @@ class CrewOfSeveral : public Crew, public Peers {
     introduce();
     while (true) {
       wait_until([this] {
-        return has_a_call() || round().verdict || is_refused() || leaves_unseated() || has_nobody_to_tell();
+        return has_a_call() || has_a_verdict() || is_refused() || leaves_unseated() || has_nobody_to_tell();
       });
       if (!should_start_afresh()) break;
       start_afresh();
     }
     if (has_a_call() && !link_->loss && !round().verdict) return answer_the_call();
-    if (round().verdict) return take_verdict();
+    if (has_a_verdict()) return take_verdict();
     if (job_.outside_signal) return leave(*job_.outside_signal);
     if (job_.site.unrunnable.empty()) return judge_apart(result_without_ranks());
     go_apart();
@@ -117,6 +135,11 @@ class CrewOfSeveral : public Crew, public Peers {
     return board().run && (round().start || round().stop || job_.outside_signal) && placement();
   }
 
+  /// Another job's verdicts are not this launcher's, so a stranger only waits to be turned away.
+  [[nodiscard]] bool has_a_verdict() const {
+    return round().verdict && !is_refused() && !cluster::is_stranger(board(), origin_);
+  }
+
   /// If the job cannot do without this node, the leader's answer to its leaving comes at once.
   [[nodiscard]] bool leaves_unseated() const {
     return job_.outside_signal && (!was_seated_ || process::monotonic_now() > left_at_ + util::Seconds(2));
@@ -166,7 +189,8 @@ class CrewOfSeveral : public Crew, public Peers {
                // A newcomer has no attempt to recover from.
                .ready_for = was_seated_ ? member_.ready_for : std::numeric_limits<int>::max(),
                .leaving = job_.outside_signal == SIGKILL ? std::nullopt : job_.outside_signal,
-               .role = job_.options.role};
+               .role = job_.options.role,
+               .origin = origin_};
     const auto state = std::pair(member_.ready_for, member_.leaving);
     if (std::exchange(introduced_, state) != state) link_->send(message_of(id(), member_));
   }
@@ -195,7 +219,8 @@ class CrewOfSeveral : public Crew, public Peers {
       if (roster->seats[i].id == id()) judge_.relauncher().set_node_name(name_ = roster->seats[i].name);
     }
     if (std::exchange(settled_in_, true)) return;
-    job_.run_directory.open(job_.options.run_dir, name_, board().run ? board().run->folder : "");
+    const bool is_of_the_job = board().run && !is_refused();
+    job_.run_directory.open(job_.options.run_dir, name_, is_of_the_job ? board().run->folder : "");
   }
 
   /// A launcher with no seat needs the ledger only where it leads.
@@ -203,7 +228,8 @@ class CrewOfSeveral : public Crew, public Peers {
     const int open = board().open_round();
     const auto& roster = board().round(open).roster;
     const bool has_seat = roster && cluster::placement_of(*roster, id());
-    if (!board().run || (!roster && open == 0) || !(was_seated_ || has_seat || link_->leads)) return;
+    const bool leads_the_job = link_->leads && !cluster::is_stranger(board(), origin_);
+    if (!board().run || (!roster && open == 0) || !(was_seated_ || has_seat || leads_the_job)) return;
     if (has_seat && !std::exchange(was_seated_, true)) {
       member_.ready_for = open;
       introduce();
@@ -382,6 +408,7 @@ class CrewOfSeveral : public Crew, public Peers {
   PostMortem& post_mortem_;
   const plan::Cluster& cluster_;
   const cluster::Rules rules_;
+  const cluster::Origin origin_ = origin_of(job_);
   const util::Seconds began_ = process::monotonic_now();
   const std::string blank_ledger_ = judge_.relauncher().ledger();
   const double created_at_ = seconds_since_1970();

@@ -113,8 +113,8 @@ OwnCase make_own_case(const StoreLink& link, const cluster::Rules& rules, int ro
   made.result.failed = !outside_signal;
   evidence.stop_signal = outside_signal;
   if (is_misfit) {
-    evidence.launch_failure = {model::Cause::rendezvous_failure, refusal->second,
-                               "Give each node a --node-rank of its own, and each job a port of its own."};
+    evidence.launch_failure = {model::Cause::rendezvous_failure, refusal->second.reason,
+                               refusal->second.advice};
   }
   if (is_misfit || outside_signal) return made;
 

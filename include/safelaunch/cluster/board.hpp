@@ -24,6 +24,20 @@ struct Run {
   Id server;
 };
 
+/// Who started a launcher, and what it runs. In a job with a token or an id of its own, all are left empty.
+struct Origin {
+  /// Empty where the number has no name.
+  std::string user;
+  uint32_t uid = 0;
+  std::string script;
+};
+
+/// Why a launcher will never get a seat.
+struct Refusal {
+  std::string reason;
+  std::string advice;
+};
+
 /// What a launcher says of itself.
 struct Member {
   std::string name;
@@ -38,6 +52,7 @@ struct Member {
   /// The signal from outside that it got.
   std::optional<int> leaving;
   std::string role;
+  Origin origin;
 };
 
 struct Seat {
@@ -46,6 +61,7 @@ struct Seat {
   std::string name;
   int ranks = 1;
   std::string role;
+  Origin origin;
 };
 
 struct Roster {
@@ -154,7 +170,7 @@ struct Departure {
 
 struct Board {
   std::optional<Run> run;
-  std::map<Id, std::string> refusals;
+  std::map<Id, Refusal> refusals;
   std::map<int, Round> rounds;
   /// The leader's last word: where the bundle is, if there is one.
   std::optional<std::string> end;

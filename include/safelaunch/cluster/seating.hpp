@@ -26,8 +26,8 @@ std::vector<Id> candidates(const Board& board, const Rules& rules, int round);
 /// The scheduler's name for the first node that has not come to the first round; empty if there is none.
 std::string first_absent(const Board& board, const Rules& rules);
 
-/// Launchers that will never get a seat, with the reason.
-std::map<Id, std::string> misfits(const Board& board, const Rules& rules, int round, Seconds now);
+/// Launchers whose --node-rank is another's.
+std::map<Id, Refusal> misfits(const Board& board, const Rules& rules, int round, Seconds now);
 
 /// The signal that ends the whole job: one that reached a node that the job cannot do without.
 std::optional<int> fatal_signal(const Board& board, const Rules& rules, const Roster& roster);

@@ -30,7 +30,7 @@ Message message_of(int round, const cluster::Id& from, const cluster::Quiet& qui
 Message message_of(int round, const cluster::Id& from, const cluster::Sighting& sighting);
 Message message_of(int round, const cluster::Id& from, const cluster::Testimony& testimony);
 Message timeout_message(int round, const std::string& mark);
-Message refusal_message(const cluster::Id& of, const std::string& reason);
+Message refusal_message(const cluster::Id& of, const cluster::Refusal& refusal);
 Message farewell_message(const cluster::Id& from, std::vector<report::Member> share);
 Message end_message(const std::string& bundle);
 /// For a launcher that still renews its place and has stopped doing its part.

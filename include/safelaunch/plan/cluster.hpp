@@ -10,6 +10,8 @@
 namespace safelaunch::plan {
 
 constexpr int most_nodes = 4096;
+/// torchrun's default for --rdzv-id.
+constexpr auto default_run_id = "none";
 
 /// How long launchers wait for each other.
 struct Patience {

@@ -36,6 +36,8 @@ class Chair {
     cluster::StallCouncil council;
   };
 
+  /// False if this launcher is itself a stranger to the job, and must not act for it.
+  bool turn_away_strangers(util::Seconds now);
   void form(util::Seconds now);
   void watch(util::Seconds now);
   void consider_new_nodes(util::Seconds now);

@@ -1,6 +1,6 @@
 #include "safelaunch/coordination/hub.hpp"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "safelaunch/coordination/messages.hpp"
 
@@ -119,6 +119,22 @@ TEST(Messages, WhatCouldReachAPathOrOverflowACountIsRefused) {
   post(board, {"all/0/of-a-later-version", "?"}, {});
   post(board, message_of("id", cluster::Member{.name = "a", .ranks = 8}).entry, {});
   EXPECT_EQ(board.members.at("id").ranks, 8);
+}
+
+TEST(Messages, OnePastALimitIsRefusedWithThatLimit) {
+  const auto reason = [](const std::string& length, const std::string& text) -> std::string {
+    try {
+      cluster::Board board;
+      post(board, {"up/member/id", join_fields({length, text})}, {});
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+    return "";
+  };
+  EXPECT_THAT(reason("", std::string(100'000, '[')), testing::HasSubstr("64 levels"));
+  EXPECT_THAT(reason("", std::string(3'000'000, '[')), testing::HasSubstr("20000000 JSON values"));
+  EXPECT_THAT(reason("999999999", ""), testing::HasSubstr("128 MiB"));
+  EXPECT_EQ(reason("", R"({"name": "a", "role": "\udcff"})"), "");
 }
 
 }  // namespace
