@@ -25,6 +25,7 @@ void shift(model::RankEvidence& rank, Seconds by) {
     shift(*time, by);
   for (auto& raised : probe.exceptions) shift(raised.time, by);
   if (probe.crash) shift(probe.crash->time, by);
+  if (probe.training) shift(probe.training->last_step_ended, by);
 }
 
 void shift(model::Evidence& evidence, Seconds by) {
@@ -73,6 +74,7 @@ void add_node(Testimony& job, Testimony& part, model::NodeEvidence& node) {
   constexpr size_t most_notes = 8192;
   if (whole.relaunch_notes.size() < most_notes)
     std::ranges::move(part.relaunch_notes, std::back_inserter(whole.relaunch_notes));
+  std::ranges::move(part.saved_files, std::back_inserter(whole.saved_files));
   node.host = std::move(own.host);
   node.gpus = std::move(own.gpus);
   node.checks = std::move(own.checks);

@@ -85,6 +85,7 @@ void each_field(Testimony& value, auto&& visit) {
   SAFELAUNCH_FIELD(unrunnable);
   SAFELAUNCH_FIELD(heard_start);
   SAFELAUNCH_FIELD(heard_stop);
+  SAFELAUNCH_FIELD(saved_files);
 }
 
 void each_field(Quiet& value, auto&& visit) {

@@ -8,6 +8,7 @@
 #include "restarts.hpp"
 #include "safelaunch/diagnosis/gpu_findings.hpp"
 #include "stall.hpp"
+#include "training.hpp"
 #include "whereabouts.hpp"
 
 namespace safelaunch::diagnosis {
@@ -100,6 +101,7 @@ std::optional<model::Diagnosis> diagnose(const model::Evidence& evidence) {
   const bool saved = evidence.ranks.empty() && evidence.nodes.empty();
   const auto last_attempt = saved ? without_restarted_attempts(evidence) : std::nullopt;
   auto diagnosis = diagnose_attempt(last_attempt ? *last_attempt : evidence);
+  if (diagnosis) add_training(evidence, *diagnosis);
   if (diagnosis && std::ranges::any_of(evidence.ranks, &model::RankEvidence::status_was_hidden)) {
     diagnosis->details.emplace_back(
         "The script around Python still exited with status 0. A pipe such as `| tee` does that, unless the "

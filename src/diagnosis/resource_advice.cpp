@@ -34,6 +34,13 @@ std::string smaller_batch(const JobFlags& flags) {
   const int64_t product = int64_t{batch} * std::max(flags.accumulation ? flags.accumulation->value : 1, 1);
   int smaller = std::min(batch / 2, 1 << 20);
   while (product % smaller != 0) --smaller;
+  // Some scripts mean one device's batch by that name, and some the global one.
+  if (flags.batch->name.substr(flags.batch->name.find_first_not_of('-')).starts_with("batch")) {
+    return fmt::format("If {} is the batch of one GPU, try  {}{}   (now {}{})", flags.batch->name,
+                       flags.batch->with(smaller),
+                       flags.accumulation ? " " + flags.accumulation->with(product / smaller) : "", batch,
+                       flags.accumulation ? fmt::format(" and {}", flags.accumulation->value) : "");
+  }
   if (!flags.accumulation) {
     return fmt::format("Try  {}   (now {}; {} times the accumulation keeps the global batch)",
                        flags.batch->with(smaller), batch, batch / smaller);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "failure.hpp"
+#include "training.hpp"
 
 namespace safelaunch::diagnosis {
 namespace {
@@ -18,19 +19,17 @@ constexpr uint64_t most_lines_after_plain_exception = 4;
 /// No job gets over these by chance, so a bare print(error) is enough.
 bool is_grave(Cause cause) {
   using enum Cause;
-  return std::set{gpu_oom,
-                  host_oom,
-                  shm_exhausted,
-                  disk_full,
-                  cuda_illegal_access,
-                  cuda_device_assert,
-                  gpu_hardware,
-                  nccl_error,
-                  collective_timeout,
-                  collective_mismatch,
-                  segfault,
-                  abort}
+  return std::set{gpu_oom,      host_oom,   shm_exhausted, disk_full, cuda_illegal_access, cuda_device_assert,
+                  gpu_hardware, nccl_error, segfault,      abort}
       .contains(cause);
+}
+
+bool was_followed_by_a_step(const model::Evidence& evidence, const model::Finding& finding) {
+  return finding.time && std::ranges::any_of(evidence.ranks, [&](const model::RankEvidence& rank) {
+           const bool is_speaker = !finding.speaker.rank || rank.rank == finding.speaker.rank;
+           return is_speaker && rank.probe && rank.probe->training &&
+                  rank.probe->training->last_step_ended > *finding.time;
+         });
 }
 
 bool ends_the_work(const model::Finding& finding, const model::LogDigest& log, util::Seconds end) {
@@ -57,15 +56,19 @@ std::optional<model::Warning> find_swallowed_error(const model::Evidence& eviden
   };
   for (const auto& log : evidence.logs) {
     for (const auto& finding : log.findings) {
-      if (ends_the_work(finding, log, end) && (first == nullptr || precedence(finding) < precedence(*first)))
+      if (ends_the_work(finding, log, end) && !was_followed_by_a_step(evidence, finding) &&
+          (first == nullptr || precedence(finding) < precedence(*first)))
         first = &finding;
     }
   }
   if (first == nullptr) return std::nullopt;
   const auto rank = first->speaker.rank;
+  model::Diagnosis place{.rank = rank};
+  add_training(evidence, place);
   return model::Warning{
       .kind = "swallowed-error",
       .rank = rank,
+      .step = place.step,
       .summary =
           fmt::format("The job exited with status 0, but {} did no more work after this error: {}",
                       rank ? fmt::format("rank {}", *rank) : "it", util::printable(first->quote.text, 200))};

@@ -8,17 +8,16 @@
 #include <ctime>
 #include <ranges>
 
-#include "safelaunch/facts/checkpoints.hpp"
 #include "safelaunch/facts/files.hpp"
+#include "safelaunch/facts/saved_files.hpp"
+#include "safelaunch/facts/unseen_saves.hpp"
+#include "safelaunch/policy/checkpoints.hpp"
+#include "safelaunch/policy/save_log.hpp"
 
 namespace safelaunch::facts {
 namespace {
 
 constexpr size_t longest_failure_text = size_t{64} << 10;
-/// Of checkpoints, and of saved files, in a Memory.
-constexpr size_t most_remembered = 256;
-constexpr std::string_view out_of_sight = "it is not to be seen from this node";
-
 /// The clock that the kernel stamps files with, which lags the exact one.
 double file_clock_now() {
   timespec now{};
@@ -82,6 +81,10 @@ std::string failure_text(const model::Diagnosis& diagnosis, const model::ProbeRe
   return text;
 }
 
+bool watches_files(const model::RankEvidence& rank) {
+  return rank.probe && rank.probe->watches_files && !rank.probe->adapters_off.contains("saves");
+}
+
 bool crashed_in_torch_distributed(const model::ProbeRecord* record) {
   if (record == nullptr || !record->crash || record->crash->stack.empty()) return false;
   // Not the innermost frame alone, and not DDP's forward(), under which all of the model runs.
@@ -91,29 +94,18 @@ bool crashed_in_torch_distributed(const model::ProbeRecord* record) {
   });
 }
 
-bool is_complete(const policy::Checkpoint& checkpoint) { return checkpoint.defect.empty(); }
-
-/// What was known of checkpoints stays true on other nodes and on another number of ranks.
-void reconcile(std::vector<policy::Checkpoint>& found, const std::vector<policy::Checkpoint>& known) {
-  std::map<std::string_view, const policy::Checkpoint*> by_path;
-  for (const auto& checkpoint : known) by_path[checkpoint.path] = &checkpoint;
-  for (auto& checkpoint : found) {
-    const auto earlier = by_path.extract(checkpoint.path);
-    if (!earlier || earlier.mapped()->written_at != checkpoint.written_at) continue;
-    const auto counts_ranks = [](const std::string& defect) {
-      return defect.empty() || defect.starts_with("only ");
-    };
-    if (counts_ranks(checkpoint.defect) && counts_ranks(earlier.mapped()->defect))
-      checkpoint.defect = earlier.mapped()->defect;
+/// A record of format 1 may list checkpoints without their files.
+std::vector<model::SavedFile> files_standing_for(const std::vector<policy::Checkpoint>& checkpoints) {
+  std::vector<model::SavedFile> files;
+  for (const auto& checkpoint : checkpoints) {
+    if (!checkpoint.defect.empty() && checkpoint.defect != policy::out_of_sight) continue;
+    files.push_back({.path = checkpoint.path,
+                     .at = checkpoint.written_at,
+                     .weights = true,
+                     .framework = checkpoint.format,
+                     .resumed = true});
   }
-  if (std::ranges::any_of(found, is_complete)) return;
-  for (const auto& checkpoint : known | std::views::reverse) {
-    if (!by_path.contains(checkpoint.path) || !(is_complete(checkpoint) || checkpoint.defect == out_of_sight))
-      continue;
-    found.push_back(checkpoint);
-    found.back().defect = out_of_sight;
-    return;
-  }
+  return files;
 }
 
 bool lies_in(const std::filesystem::path& path, const std::filesystem::path& folder) {
@@ -140,8 +132,8 @@ Gatherer::Gatherer(model::Workload workload, model::Environment environment, std
                        .run_started_at = file_clock_now()}},
       launch_directory_(std::move(directory)) {}
 
-void Gatherer::add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence,
-                           const model::Diagnosis& diagnosis, const policy::Adjustments& adjustments) {
+void Gatherer::add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence, int number,
+                           const policy::Adjustments& adjustments) {
   auto& facts = known_.facts;
   const auto notes = policy::read_probe_notes(evidence.relaunch_notes);
   known_.script_is_final |= !adjustments.assignments.empty() || !adjustments.resume.assignments.empty();
@@ -155,21 +147,75 @@ void Gatherer::add_attempt(const policy::Recipes& recipes, const model::Evidence
     facts.trainer =
         adjustments.batch ? policy::TrainerFacts{notes.trainers.front().output_dir} : notes.trainers.front();
   }
-  facts.several_trainers |= notes.trainers.size() > 1;
-  note_checkpoints(recipes, notes);
+  facts.several_trainers |= notes.trainers.size() > 1 || notes.lightning_fits > 1;
+  facts.uses_lightning |= notes.lightning_fits > 0;
+  facts.features.insert(notes.features.begin(), notes.features.end());
+  if (number < policy::most_attempts) {
+    facts.world_sizes.resize(std::max<size_t>(facts.world_sizes.size(), number + 1));
+    facts.world_sizes[number] = facts.world_size;
+  }
+  note_training(evidence, adjustments);
+  note_files(recipes, evidence.saved_files);
 
-  const auto* record = culprit_record(evidence, diagnosis);
-  facts.failure_text = failure_text(diagnosis, record).substr(0, longest_failure_text);
-  facts.crashed_in_torch_distributed = crashed_in_torch_distributed(record);
   facts.asked_for_nccl = notes.asked_for_nccl;
   facts.uses_pipeline |= notes.uses_pipeline;
   facts.arguments_were_rewritten = notes.arguments_were_rewritten;
   facts.refusal = notes.refusal;
 }
 
-void Gatherer::refresh(const policy::Recipes& recipes) {
+void Gatherer::note_training(const model::Evidence& evidence, const policy::Adjustments& adjustments) {
+  auto& facts = known_.facts;
+  std::set<int64_t> per_step;
+  for (const auto& rank : evidence.ranks) {
+    if (!rank.probe) continue;
+    facts.watches_files |= watches_files(rank);
+    const auto& training = rank.probe->training;
+    if (!training) continue;
+    if (training->steps_taken > 0 && !std::exchange(facts.has_trained, true))
+      facts.started_afresh = training->first_step == 1;
+    if (adjustments.batch) continue;
+    if (training->samples_per_step) per_step.insert(*training->samples_per_step);
+    if (training->batch && !training->batch->is_from_other_dataset)
+      facts.samples_per_batch = std::max(facts.samples_per_batch, training->batch->samples);
+  }
+  if (per_step.size() == 1) facts.samples_per_step = *per_step.begin();
+}
+
+void Gatherer::note_files(const policy::Recipes& recipes, std::vector<model::SavedFile> fresh) {
+  auto& facts = known_.facts;
+  policy::merge_saves(facts.files, std::move(fresh));
+  examine_all(facts.files, facts.node);
+  facts.checkpoints = policy::group_checkpoints(facts.files, recipes, facts);
+}
+
+void Gatherer::add_ending(const model::Evidence& evidence, const model::Diagnosis& diagnosis) {
+  auto& facts = known_.facts;
+  const auto* record = culprit_record(evidence, diagnosis);
+  facts.failure_text = failure_text(diagnosis, record).substr(0, longest_failure_text);
+  facts.crashed_in_torch_distributed = crashed_in_torch_distributed(record);
+}
+
+void Gatherer::look_for_unseen_saves(const policy::Recipes& recipes, const model::Evidence& evidence) {
+  auto& facts = known_.facts;
+  uint64_t unwatched_bytes = 0;
+  bool counts_steps = false;
+  for (const auto& rank : evidence.ranks) {
+    // A wrapped command's count includes that of its ranks.
+    if (!(evidence.wrapped ? facts.watches_files : watches_files(rank)))
+      unwatched_bytes += rank.written_bytes;
+    counts_steps |= rank.probe && rank.probe->training && rank.probe->training->has_clock;
+  }
+  // These two frameworks save through Python, and a job that has taken no step has nothing to lose.
+  const bool is_all_seen =
+      facts.watches_files && (facts.trainer || facts.uses_lightning || (counts_steps && !facts.has_trained));
+  if (!is_all_seen && facts.unseen_save.empty())
+    facts.unseen_save = find_unseen_save(facts, recipes, script_directory(), unwatched_bytes);
+}
+
+void Gatherer::refresh(const policy::Recipes& recipes, std::vector<model::SavedFile> unreported) {
   if (!known_.sighting) read_script(recipes, {});
-  note_checkpoints(recipes, {});
+  known_.facts.watches_files |= !unreported.empty();
+  note_files(recipes, std::move(unreported));
 }
 
 void Gatherer::read_script(const policy::Recipes& recipes, const policy::ProbeNotes& notes) {
@@ -205,60 +251,20 @@ std::filesystem::path Gatherer::script_directory() const {
                                                   : launch_directory_;
 }
 
-void Gatherer::note_checkpoints(const policy::Recipes& recipes, const policy::ProbeNotes& notes) {
-  auto& facts = known_.facts;
-  auto& saved_at = known_.saved_at;
-  for (const auto& trainer : notes.trainers) known_.trainer_folders.insert(trainer.output_dir);
-  for (const auto& saved : notes.saved) saved_at[saved.path] = std::max(saved_at[saved.path], saved.at);
-  // A Trainer's files count only as whole checkpoints.
-  if (facts.trainer) saved_at.clear();
-  CheckpointSearch search{.formats = recipes.checkpoints,
-                          .script = facts.script,
-                          .directory = script_directory(),
-                          .trainer_folders = known_.trainer_folders,
-                          .since = facts.run_started_at,
-                          .world_size = facts.world_size};
-  std::set<std::string> folders;
-  for (const auto& [path, at] : saved_at) {
-    search.saved.push_back({path, at});
-    folders.insert(std::filesystem::path(path).parent_path().string());
-  }
-  facts.saved_into = {folders.begin(), folders.end()};
-  auto found = find_checkpoints(search);
-  reconcile(found, facts.checkpoints);
-  facts.checkpoints = std::move(found);
+std::optional<model::Checkpoint> Gatherer::checkpoint() const {
+  auto checkpoint = policy::checkpoint_to_report(known_.facts);
+  if (checkpoint && lies_in(checkpoint->path, launch_directory_))
+    checkpoint->path = std::filesystem::path(checkpoint->path).lexically_relative(launch_directory_);
+  return checkpoint;
 }
 
 double Gatherer::checkpointed_at() const {
-  for (const auto& checkpoint : known_.facts.checkpoints | std::views::reverse) {
-    if (is_complete(checkpoint)) return checkpoint.written_at;
-  }
-  return 0;
-}
-
-Gatherer::Memory Gatherer::memory() const {
-  Memory memory = known_;
-  auto& checkpoints = memory.facts.checkpoints;
-  // One of a known format can be resumed from, so a rank's many files must not crowd it out.
-  std::map<bool, size_t> left;
-  for (const auto& checkpoint : checkpoints) ++left[checkpoint.format.empty()];
-  checkpoints.clear();
-  for (const auto& checkpoint : known_.facts.checkpoints) {
-    if (left[checkpoint.format.empty()]-- <= most_remembered) checkpoints.push_back(checkpoint);
-  }
-  if (memory.saved_at.size() <= most_remembered) return memory;
-
-  std::vector<std::pair<std::string, double>> saved(memory.saved_at.begin(), memory.saved_at.end());
-  std::ranges::stable_sort(saved, std::greater(), &std::pair<std::string, double>::second);
-  std::set<std::string> folders;
-  memory.saved_at.clear();
-  for (const auto& [path, at] : saved) {
-    if (memory.saved_at.size() == most_remembered) break;
-    const bool new_folder = folders.insert(std::filesystem::path(path).parent_path().string()).second;
-    if (new_folder || memory.saved_at.size() < most_remembered / 2) memory.saved_at[path] = at;
-  }
-  memory.facts.saved_into = {folders.begin(), folders.end()};
-  return memory;
+  const auto* newest = policy::newest_complete(known_.facts.checkpoints);
+  const bool is_new_work =
+      newest != nullptr && std::ranges::any_of(known_.facts.files, [&](const auto& file) {
+        return file.part_of == newest->path && !file.resumed;
+      });
+  return is_new_work ? newest->written_at : 0;
 }
 
 void Gatherer::recall(Memory memory) {
@@ -266,6 +272,7 @@ void Gatherer::recall(Memory memory) {
   facts.workload = known_.facts.workload;
   facts.environment = known_.facts.environment;
   facts.node = known_.facts.node;
+  if (facts.files.empty()) facts.files = files_standing_for(facts.checkpoints);
   facts.arguments_are_indirect = memory.sighting && !memory.sighting->arguments.empty();
   if (memory.script_is_final && memory.sighting == known_.sighting) {
     facts.script = known_.facts.script;

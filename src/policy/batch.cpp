@@ -79,23 +79,39 @@ class BatchShrinker {
 
   [[nodiscard]] Proposal with_smaller_global_batch() const {
     const int64_t batch = *settings_.count(settings_.batch);
-    if (auto obstacle = obstacle_to(batch, batch / 2); !obstacle.empty()) return Obstacle{obstacle};
+    if (auto obstacle = obstacle_to(batch, batch / 2, true); !obstacle.empty()) return Obstacle{obstacle};
     return begin(
         {.batch = batch / 2, .global_batch_kept = false},
         fmt::format("with batch {} (was {}), which makes the global batch smaller", batch / 2, batch));
   }
 
-  [[nodiscard]] std::string obstacle_to(int64_t batch, int64_t smaller) const {
-    if (auto veto = situation_.veto("smaller-batch", smaller); !veto.empty()) return veto;
+  [[nodiscard]] std::string obstacle_to(int64_t batch, int64_t smaller,
+                                        bool global_batch_changes = false) const {
+    if (auto veto = situation_.veto("smaller-batch", smaller, global_batch_changes); !veto.empty())
+      return veto;
     if (batch == 1) return "the batch size is already 1";
     if (smaller >= situation_.policy.smallest_batch) return "";
     return fmt::format("the next batch size, {}, is below the policy's smallest of {}", smaller,
                        situation_.policy.smallest_batch);
   }
 
+  /// What a rank's step took before any change. A job that failed in its first steps shows only its batch.
+  [[nodiscard]] int64_t samples_per_step() const {
+    const auto& facts = situation_.facts;
+    if (const auto& earlier = situation_.last().adjustments.batch) return earlier->samples_per_step;
+    if (facts.samples_per_step > 0) return facts.samples_per_step;
+    const auto accumulation =
+        settings_.derives_accumulation() ? std::nullopt : settings_.current_accumulation();
+    if (settings_.count(settings_.batch) != facts.samples_per_batch ||
+        settings_.framework.accumulation_spans_ranks)
+      return 0;
+    return facts.samples_per_batch * accumulation.value_or(0);
+  }
+
   [[nodiscard]] Remedy begin(const BatchSize& size, std::string summary) const {
     Remedy remedy(situation_, name_of(ActionKind::smaller_batch));
     remedy.next.batch = size;
+    if (size.global_batch_kept) remedy.next.batch->samples_per_step = samples_per_step();
     remedy.change.summary = std::move(summary);
     if (!size.global_batch_kept) remedy.next.global_batch.reset();
     if (remedy.next.global_batch) remedy.next.global_batch->largest_batch = size.batch;
@@ -111,13 +127,7 @@ class BatchShrinker {
 
 Proposal smaller_batch(const Situation& situation) {
   if (const auto* framework = framework_of(situation)) return BatchShrinker(situation, *framework).propose();
-  for (const auto& file : situation.facts.script.configs()) {
-    if (!file.problem.empty())
-      return Obstacle{
-          fmt::format("no batch size was found, and {} could not be read: {}", file.path, file.problem)};
-  }
-  return Obstacle{
-      "no batch size was found in the command or its config files: name the script's flag with --batch-arg"};
+  return lack_of_framework(situation.facts.script);
 }
 
 Proposal fewer_workers(const Situation& situation) {

@@ -5,10 +5,23 @@
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::policy {
+namespace {
+
+bool trainer_agrees(const Facts& facts, const Framework& framework) {
+  const auto is_set_to = [&](const Names& names, int64_t value) {
+    const auto* setting = facts.script.find(names);
+    return setting != nullptr && util::parse_number<int64_t>(setting->value) == value;
+  };
+  return facts.trainer && is_set_to(framework.batch, facts.trainer->batch) &&
+         is_set_to(framework.accumulation, facts.trainer->accumulation);
+}
+
+}  // namespace
 
 const Framework* framework_of(const Situation& situation) {
   const auto& script = situation.facts.script;
   for (const auto& framework : situation.policy.recipes.frameworks) {
+    if (framework.if_trainer_agrees && !trainer_agrees(situation.facts, framework)) continue;
     const bool applies = (framework.when.empty() && framework.command.empty()) ||
                          script.any_enabled(framework.when) ||
                          (!framework.command.empty() && command_matches(situation.facts, framework.command));
@@ -19,6 +32,21 @@ const Framework* framework_of(const Situation& situation) {
     if (applies && (script.find(framework.batch) != nullptr || derives_batch)) return &framework;
   }
   return nullptr;
+}
+
+Obstacle lack_of_framework(const Script& script) {
+  if (const auto* bare = script.find({"batch_size", "train_batch_size"})) {
+    return {
+        fmt::format("{} is the batch of one device in some scripts, and the global batch in others: if it is "
+                    "one device's, say so with --batch-arg={}",
+                    script.describe(*bare), bare->spelling)};
+  }
+  for (const auto& file : script.configs()) {
+    if (!file.problem.empty())
+      return {fmt::format("no batch size was found, and {} could not be read: {}", file.path, file.problem)};
+  }
+  return {
+      "no batch size was found in the command or its config files: name the script's flag with --batch-arg"};
 }
 
 BatchSettings::BatchSettings(const Situation& situation, const Framework& framework)

@@ -10,6 +10,8 @@ namespace safelaunch::policy {
 
 /// The first framework whose batch the script has; null if there is none.
 const Framework* framework_of(const Situation& situation);
+/// What to say where there is none.
+Obstacle lack_of_framework(const Script& script);
 
 /// Where one framework's script has its batch, and what the last attempt ran with.
 struct BatchSettings {

@@ -127,7 +127,7 @@ Resizing resize(const Policy& policy, const Adjustments& adjustments, const Fact
   const Proposal proposal =
       !policy.keep_global_batch_on_resize ? Obstacle{"the policy leaves that to the script"}
       : framework != nullptr              ? BatchSharer(situation, *framework, from_world, to_world).propose()
-                             : Obstacle{"no batch size was found (name the script's flag with --batch-arg)"};
+                                          : lack_of_framework(facts.script);
   Resizing resizing{adjustments, {.action = "resize"}};
   if (const auto* remedy = std::get_if<Remedy>(&proposal)) {
     resizing = {remedy->next, remedy->change};

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "remedies.hpp"
+#include "safelaunch/policy/checkpoints.hpp"
+#include "safelaunch/util/nesting.hpp"
 
 namespace safelaunch::policy {
 namespace {
@@ -30,12 +32,14 @@ class NoteReader {
       if (process != process_of_.end()) merge(notes_.processes[process->second].parsed, options_in(note));
     } else if (kind == "trainer") {
       const TrainerFacts trainer{note.at("output_dir").get<std::string>(), note.at("batch").get<int64_t>(),
-                                 note.at("accumulation").get<int64_t>()};
+                                 note.at("accumulation").get<int64_t>(), note.value("starts_afresh", false)};
       if (std::ranges::count(notes_.trainers, trainer.output_dir, &TrainerFacts::output_dir) == 0)
         notes_.trainers.push_back(trainer);
       notes_.trainer_options = options_in(note);
-    } else if (kind == "saved") {
-      notes_.saved.push_back({note.at("path").get<std::string>(), note.at("at").get<double>()});
+    } else if (kind == "uses") {
+      notes_.features.insert(note.at("feature").get<std::string>());
+    } else if (kind == "lightning") {
+      notes_.lightning_fits = std::max(notes_.lightning_fits, note.at("fits").get<int>());
     } else if (kind == "group") {
       notes_.asked_for_nccl |= note.at("nccl").get<bool>();
     } else if (kind == "pipeline") {
@@ -89,7 +93,8 @@ std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
   if (adjustments.debug) {
     for (const auto& [name, value] : debug_variables()) orders["environment"][name] = value;
   }
-  if (adjustments.gloo) orders["gloo"] = true;
+  if (adjustments.gloo)
+    orders["gloo"] = facts.features.contains("dtensor-on-cuda") ? "always" : "unless DTensor";
   const auto& resume = adjustments.resume;
   if (facts.trainer || adjustments.batch) {
     // With no folder, the orders are for whichever Trainer comes first.
@@ -97,7 +102,9 @@ std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
     orders["trainer"] = {{"output_dir", trainer.output_dir},
                          {"checkpoint", resume.checkpoint},
                          {"avoid", resume.avoid},
-                         {"must_resume", resume.enforced}};
+                         {"starts_afresh", resume.enforced && trainer.starts_afresh &&
+                                               newest_complete(facts.checkpoints) == nullptr},
+                         {"must_resume", resume.enforced && !resume.checkpoint.empty()}};
     if (adjustments.batch) {
       const auto& size = *adjustments.batch;
       // On another number of ranks the batch may stay, and each rank has another share of the samples.
@@ -109,8 +116,12 @@ std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
       }
     }
   }
-  if (!facts.trainer && resume.enforced && !facts.saved_into.empty()) {
-    orders["must_load"] = {{"folders", facts.saved_into}, {"since", facts.run_started_at}};
+  if (facts.uses_lightning && !resume.checkpoint.empty()) orders["lightning"] = resume.checkpoint;
+  if (const auto& size = adjustments.batch) {
+    orders["batch"] = {{"batch", size->batch}};
+    // A Trainer is checked before its first step, and on other ranks each has another share.
+    if (size->samples_per_step > 0 && !facts.trainer && !adjustments.global_batch)
+      orders["batch"]["samples_per_step"] = size->samples_per_step;
   }
   return orders.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
@@ -119,8 +130,8 @@ ProbeNotes read_probe_notes(const std::vector<std::string>& notes) {
   NoteReader reader;
   for (const auto& note : notes) {
     try {
-      reader.read(Json::parse(note));
-    } catch (const Json::exception&) {
+      reader.read(Json::parse(util::checked_json(note)));
+    } catch (const std::exception&) {
       continue;
     }
   }

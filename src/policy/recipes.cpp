@@ -3,16 +3,17 @@
 #include <algorithm>
 #include <array>
 
+#include "safelaunch/policy/script.hpp"
 #include "toml_table.hpp"
 
 namespace safelaunch::policy {
 namespace {
 
 Framework read_framework(const toml::node& node) {
-  const Table table(
-      node, "framework",
-      {"name", "when", "command", "batch", "accumulation", "default_accumulation", "global_batch",
-       "accumulation_spans_ranks", "batch_mirrors", "accumulation_mirrors", "workers", "example"});
+  const Table table(node, "framework",
+                    {"name", "when", "command", "batch", "accumulation", "default_accumulation",
+                     "global_batch", "accumulation_spans_ranks", "if_trainer_agrees", "batch_mirrors",
+                     "accumulation_mirrors", "workers", "example"});
   Framework framework{.name = text_of(table.require("name"), "name")};
   table.read("when", framework.when);
   table.read_pattern("command", framework.command);
@@ -25,6 +26,7 @@ Framework read_framework(const toml::node& node) {
   }
   table.read("global_batch", framework.global_batch);
   table.read("accumulation_spans_ranks", framework.accumulation_spans_ranks);
+  table.read("if_trainer_agrees", framework.if_trainer_agrees);
   table.read("batch_mirrors", framework.batch_mirrors);
   table.read("accumulation_mirrors", framework.accumulation_mirrors);
   table.read("workers", framework.workers);
@@ -34,10 +36,11 @@ Framework read_framework(const toml::node& node) {
 
 CheckpointFormat read_checkpoint_format(const toml::node& node) {
   const Table table(node, "checkpoint",
-                    {"name", "when", "directory", "patterns", "marker", "per_rank", "option", "value",
-                     "automatic", "restores_batch"});
+                    {"name", "when", "directory", "patterns", "holds", "marker", "per_rank", "option",
+                     "value", "automatic", "restores_batch"});
   CheckpointFormat format{.name = text_of(table.require("name"), "name")};
-  table.require("patterns");
+  table.read("holds", format.holds);
+  if (format.holds.empty()) table.require("patterns");
   table.read("when", format.when);
   table.read("directory", format.directory);
   table.read("patterns", format.patterns);
@@ -54,9 +57,10 @@ Veto read_veto(const toml::node& node) {
   constexpr auto actions = std::to_array<std::string_view>({"smaller-batch", "no-workers", "gloo", "resume"});
   constexpr auto phases = std::to_array<std::string_view>(
       {"startup", "rendezvous", "loading", "training", "checkpoint", "shutdown"});
+  constexpr auto features = std::to_array<std::string_view>({"batch-norm", "dtensor-on-cuda"});
   const Table table(node, "veto",
-                    {"name", "action", "option", "value", "command", "failure", "phase",
-                     "unless_it_divides_batch", "reason"});
+                    {"name", "action", "option", "value", "command", "failure", "phase", "uses",
+                     "if_global_batch_changes", "unless_it_divides_batch", "reason"});
   Veto veto{.name = text_of(table.require("name"), "name"),
             .action = std::string(actions.at(choice_of(table.require("action"), "action", actions))),
             .reason = text_of(table.require("reason"), "reason")};
@@ -65,6 +69,8 @@ Veto read_veto(const toml::node& node) {
   table.read_pattern("command", veto.command);
   table.read_pattern("failure", veto.failure);
   if (const auto* phase = table.get("phase")) veto.phase = phases.at(choice_of(*phase, "phase", phases));
+  if (const auto* uses = table.get("uses")) veto.uses = features.at(choice_of(*uses, "feature", features));
+  table.read("if_global_batch_changes", veto.if_global_batch_changes);
   table.read("unless_it_divides_batch", veto.unless_it_divides_batch);
   if (veto.option.empty() && (!veto.value.empty() || veto.unless_it_divides_batch)) table.require("option");
   return veto;
@@ -83,6 +89,15 @@ Names all_names(const Recipes& recipes, Names Framework::* member) {
   for (const auto& framework : recipes.frameworks) {
     std::ranges::copy(framework.*member, std::back_inserter(names));
   }
+  return names;
+}
+
+/// Without those, such as batch_size, that mean the batch of one device only in some framework.
+Names batch_names_of_one_meaning(const Recipes& recipes) {
+  auto names = all_names(recipes, &Framework::batch);
+  std::erase_if(names, [](const std::string& name) {
+    return normal_name(name) == "batch_size" || normal_name(name) == "train_batch_size";
+  });
   return names;
 }
 
@@ -109,7 +124,7 @@ const Recipes& builtin_recipes() {
 void use_own_names(Recipes& recipes, const std::string& batch, const std::string& accumulation) {
   if (batch.empty() && accumulation.empty()) return;
   Framework own{.name = "the script",
-                .batch = batch.empty() ? all_names(recipes, &Framework::batch) : Names{batch},
+                .batch = batch.empty() ? batch_names_of_one_meaning(recipes) : Names{batch},
                 .accumulation =
                     accumulation.empty() ? all_names(recipes, &Framework::accumulation) : Names{accumulation},
                 .global_batch = {"global_batch_size"},

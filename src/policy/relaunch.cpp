@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "remedies.hpp"
+#include "safelaunch/policy/checkpoints.hpp"
 #include "safelaunch/policy/probe_notes.hpp"
 #include "safelaunch/util/text.hpp"
 
@@ -101,6 +102,9 @@ std::optional<Suggestion> suggest(const Policy& policy, const PastAttempt& attem
   if (decision.remedy == name_of(ActionKind::retry) && adjustments.resume.assignments.empty())
     return std::nullopt;
 
+  // A command that is typed has no guard, so it must name the checkpoint.
+  if (newest_complete(facts.checkpoints) != nullptr && adjustments.resume.assignments.empty())
+    return std::nullopt;
   const auto rewritten = rewrite_script(adjustments, facts, "");
   const bool can_be_typed =
       rewritten.files.empty() && !gloo_needs_probe(adjustments) &&

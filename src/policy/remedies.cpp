@@ -44,9 +44,10 @@ std::optional<std::string> Situation::variable(const std::string& name) const {
   return own ? own : model::lookup(facts.environment, name);
 }
 
-std::string Situation::veto(std::string_view action, int64_t new_batch) const {
+std::string Situation::veto(std::string_view action, int64_t new_batch, bool global_batch_changes) const {
   for (const auto& veto : policy.recipes.vetoes) {
-    if (veto.action != action) continue;
+    if (veto.action != action || (veto.if_global_batch_changes && !global_batch_changes)) continue;
+    if (!veto.uses.empty() && !facts.features.contains(veto.uses)) continue;
     if (!veto.phase.empty() && veto.phase != model::name_of(last().diagnosis.phase)) continue;
     if (!veto.command.empty() && !command_matches(facts, veto.command)) continue;
     if (!veto.failure.empty() && !RE2::PartialMatch(facts.failure_text, veto.failure)) continue;

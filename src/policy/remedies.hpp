@@ -28,7 +28,8 @@ struct Situation {
   /// The value that the last attempt had for a variable.
   [[nodiscard]] std::optional<std::string> variable(const std::string& name) const;
   /// Why a recipe forbids `action`; empty if none does.
-  [[nodiscard]] std::string veto(std::string_view action, int64_t new_batch = 0) const;
+  [[nodiscard]] std::string veto(std::string_view action, int64_t new_batch = 0,
+                                 bool global_batch_changes = false) const;
   /// Why `setting` cannot be given another value; empty if it can.
   [[nodiscard]] std::string obstacle_to_changing(const Setting& setting) const;
 };

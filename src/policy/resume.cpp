@@ -1,24 +1,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "remedies.hpp"
+#include "safelaunch/policy/checkpoints.hpp"
 
 namespace safelaunch::policy {
 namespace {
 
 using Resumption = std::variant<ResumePlan, Obstacle>;
-
-/// The newest complete checkpoint that its framework can be made to load.
-const Checkpoint* newest_usable(const Situation& situation) {
-  for (const auto& checkpoint : situation.facts.checkpoints | std::views::reverse) {
-    const auto* format = format_of(situation.policy.recipes, checkpoint);
-    if (checkpoint.defect.empty() && format != nullptr && (format->automatic || !format->option.empty()))
-      return &checkpoint;
-  }
-  return nullptr;
-}
 
 ResumePlan going_on(Resume resume, std::string summary) {
   return {std::move(resume), model::Change{.action = "resume", .summary = std::move(summary)}};
@@ -61,26 +51,22 @@ Resumption find_way_to_resume(const Situation& situation) {
   if (facts.several_trainers)
     return Obstacle{"it trains several models in turn, and a relaunch would begin with the first"};
   if (auto veto = situation.veto("resume"); !veto.empty()) return Obstacle{veto};
-  if (const auto* checkpoint = newest_usable(situation)) {
-    if (auto resumption = from_checkpoint(situation, *checkpoint)) return *resumption;
-  }
-  if (facts.trainer && situation.last().adjustments.resume.checkpoint.empty()) {
-    std::vector<const Checkpoint*> own;
-    for (const auto& checkpoint : facts.checkpoints) {
-      if (!checkpoint.format.empty()) own.push_back(&checkpoint);
+  const auto* newest = newest_complete(facts.checkpoints);
+  if (newest != nullptr && newest->defect.empty()) {
+    const auto* format = format_of(situation.policy.recipes, *newest);
+    if (format != nullptr && (format->automatic || !format->option.empty())) {
+      if (auto resumption = from_checkpoint(situation, *newest)) return *resumption;
     }
-    if (own.size() == 1 && own.front()->defect.starts_with("it lacks")) {
-      return going_on({.avoid = own.front()->path},
-                      fmt::format("without {}, which was never finished", own.front()->path));
-    }
+    if (!facts.watches_files) return Obstacle{"no way is known to make this script resume"};
+    return going_on({.enforced = true}, "on condition that the script loads " + newest->path);
   }
-  if (!facts.trainer && !facts.saved_into.empty()) {
-    return going_on({.enforced = true}, "on condition that the script loads its checkpoint");
-  }
-  const auto& newest = facts.checkpoints.back();
-  if (!newest.defect.empty())
-    return Obstacle{fmt::format("none is complete (of the newest, {})", newest.defect)};
-  return Obstacle{"no way is known to make this script resume"};
+  const auto& last = newest != nullptr ? *newest : facts.checkpoints.back();
+  if (!facts.unseen_save.empty() || !std::ranges::all_of(facts.checkpoints, &Checkpoint::never_finished))
+    return Obstacle{fmt::format("none is complete (of the newest, {})", last.defect)};
+  const auto* format = format_of(situation.policy.recipes, last);
+  return going_on(
+      {.avoid = format != nullptr && format->holds.empty() ? last.path : "", .enforced = facts.watches_files},
+      fmt::format("without {}, which was never finished", last.path));
 }
 
 }  // namespace
@@ -114,10 +100,14 @@ std::variant<ResumePlan, Obstacle> plan_resume(const Situation& situation, const
         "{} may take the old batch size back from the checkpoint, which only the probe can prevent",
         restorer->name)};
   }
-  if (situation.facts.checkpoints.empty()) return ResumePlan{};
-  auto resumption = find_way_to_resume(situation);
+  const auto& facts = situation.facts;
+  const bool is_guarded = !policy.resumes_by_itself && !policy.allow_start_over;
+  if (facts.checkpoints.empty() && facts.unseen_save.empty())
+    return ResumePlan{{.enforced = is_guarded && facts.watches_files}};
+
+  auto resumption = facts.checkpoints.empty() ? Obstacle{} : find_way_to_resume(situation);
   if (auto* plan = std::get_if<ResumePlan>(&resumption)) {
-    if (policy.resumes_by_itself || policy.allow_start_over) plan->resume.enforced = false;
+    plan->resume.enforced &= is_guarded;
     if (!plan->resume.enforced && plan->resume.checkpoint.empty() && plan->resume.avoid.empty())
       plan->change.reset();
     return resumption;
@@ -128,11 +118,14 @@ std::variant<ResumePlan, Obstacle> plan_resume(const Situation& situation, const
         {.starts_over = true},
         model::Change{.action = "start-over", .summary = "from the start, as the policy allows"}};
   }
-  return Obstacle{
-      fmt::format("this run has written checkpoints, up to {}, and starting over could overwrite them: {}. A "
-                  "policy can set "
-                  "resume.by_itself or resume.allow_start_over",
-                  situation.facts.checkpoints.back().path, std::get<Obstacle>(resumption).reason)};
+  const auto danger =
+      facts.checkpoints.empty()
+          ? fmt::format("this run may have written checkpoints, and starting over could overwrite them: {}",
+                        facts.unseen_save)
+          : fmt::format(
+                "this run has written checkpoints, up to {}, and starting over could overwrite them: {}",
+                facts.checkpoints.back().path, std::get<Obstacle>(resumption).reason);
+  return Obstacle{danger + ". A policy can set resume.by_itself or resume.allow_start_over"};
 }
 
 }  // namespace safelaunch::policy

@@ -106,7 +106,8 @@ class Vetter {
       using std::filesystem::path;
       return ::fnmatch(path(pattern).filename().c_str(), path(checkpoint->path).filename().c_str(), 0) == 0;
     };
-    return format != nullptr && std::ranges::any_of(format->patterns, fits) ? format : nullptr;
+    return format != nullptr && (format->automatic || std::ranges::any_of(format->patterns, fits)) ? format
+                                                                                                   : nullptr;
   }
 
   [[nodiscard]] std::string stranger_in(const Resume& resume) const {

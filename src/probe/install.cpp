@@ -16,7 +16,7 @@ namespace safelaunch::probe {
 std::span<const util::EmbeddedFile> python_files();
 
 void install(const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder / "_safelaunch");
+  std::filesystem::create_directories(folder / "_safelaunch/adapters");
   std::filesystem::permissions(folder, std::filesystem::perms::owner_all);
   const auto write = [&](std::string_view name, std::string_view content) {
     if (util::read_file(folder / name) == content) return;

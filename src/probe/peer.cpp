@@ -5,6 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "safelaunch/util/nesting.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::probe {
@@ -128,7 +129,7 @@ std::vector<News> PeerReader::feed(std::string_view bytes, util::Seconds now) {
 }
 
 std::optional<News> PeerReader::read_event(std::string_view line) {
-  const auto event = json::parse(line);
+  const auto event = json::parse(util::checked_json(line));
   const std::string kind = event.at("event");
   const auto time = util::Seconds(event.at("time").get<double>()) - started_;
   auto& record = peer_.record;
@@ -174,7 +175,14 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
   }
   if (kind == "store") return News{News::Kind::store_request, event.at("port")};
   if (kind == "relaunch") return News{News::Kind::note, event.at("note").dump()};
-  if (kind == "record") return std::nullopt;
+  if (kind == "file") return News{News::Kind::file, event.at("note").dump()};
+  if (kind == "may") return News{News::Kind::file_question, event.at("note").dump()};
+  if (kind == "adapter off") {
+    record.adapters_off[event.at("name")] = event.at("reason");
+    return std::nullopt;
+  }
+  if (kind == "watching files") record.watches_files = true;
+  if (kind == "record" || kind == "watching files") return std::nullopt;
   if (kind == "exec") {
     peer_.replaced = true;
     return std::nullopt;

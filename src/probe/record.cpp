@@ -2,20 +2,162 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "safelaunch/util/text.hpp"
+
 namespace safelaunch::probe {
 namespace {
 
-/// As record.py writes it.
+// As record.py and adapters/loaders.py write them: a header, and then a ring of the latest batches.
+
+enum class Clock : int64_t { none, counts_from_one, counts_from_elsewhere, misses_steps };
+
 struct RecordHeader {
   int64_t in_use;
   uint64_t network_bytes;
+  Clock clock;
+  int64_t steps_at_start;
+  int64_t steps;
+  int64_t total_steps;
+  /// On the monotonic clock.
+  int64_t step_ended_ns;
+  int64_t step_length_ns;
+  int64_t samples_per_step;
+  /// Batches are numbered from 1, and 0 is none.
+  int64_t batches;
+  int64_t batch_in_use;
+  int64_t batches_ahead;
+  int64_t training_dataset;
 };
+
+struct BatchSlot {
+  int64_t number;
+  int64_t dataset;
+  int32_t samples;
+  int32_t index_count;
+  /// Negative while the batch is loading.
+  int32_t shapes_size;
+  std::array<int64_t, 512> indices;
+  /// A line for each tensor: its name, a tab, and "[2, 9120]".
+  std::array<char, 480> shapes;
+};
+
+constexpr int64_t header_bytes = 512;
+constexpr int64_t slot_count = 256;
+static_assert(sizeof(BatchSlot) == 4608);
+
+RecordHeader read_header(const util::Fd& memory) {
+  RecordHeader header{};
+  return ::pread(memory.get(), &header, sizeof header, 0) == sizeof header ? header : RecordHeader{};
+}
+
+/// Nothing where the ring has moved past it.
+std::optional<BatchSlot> read_slot(const util::Fd& memory, int64_t number) {
+  BatchSlot slot{};
+  const auto offset = header_bytes + ((number % slot_count) * static_cast<int64_t>(sizeof slot));
+  const bool whole = number > 0 && ::pread(memory.get(), &slot, sizeof slot, offset) == sizeof slot;
+  return whole && slot.number == number ? std::optional(slot) : std::nullopt;
+}
+
+model::Shapes shapes_in(const BatchSlot& slot) {
+  model::Shapes shapes;
+  const auto size = std::clamp<size_t>(std::max(slot.shapes_size, 0), 0, slot.shapes.size());
+  for (const auto& line : util::split({slot.shapes.data(), size}, '\n')) {
+    const size_t tab = line.rfind("\t[");
+    if (tab == std::string::npos || !line.ends_with(']')) continue;
+    auto& shape = shapes[tab == 0 ? "tensor" : util::printable(line.substr(0, tab), 80)];
+    for (const auto& size_text :
+         util::split(std::string_view(line).substr(tab + 2, line.size() - tab - 3), ','))
+      shape.push_back(util::parse_number<int64_t>(util::trim(size_text)).value_or(0));
+  }
+  return shapes;
+}
+
+double elements_in(const model::Shapes& shapes) {
+  double total = 0;
+  for (const auto& [name, shape] : shapes)
+    total += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+  return total;
+}
+
+/// The median of each size, for the tensors that most batches have.
+model::Shapes usual_of(const std::vector<model::Shapes>& batches) {
+  std::map<std::pair<std::string, size_t>, std::vector<std::vector<int64_t>>> seen;
+  for (const auto& shapes : batches) {
+    for (const auto& [name, shape] : shapes) seen[{name, shape.size()}].push_back(shape);
+  }
+  model::Shapes usual;
+  for (auto& [key, shapes] : seen) {
+    if (shapes.size() * 2 <= batches.size()) continue;
+    auto& median = usual[key.first];
+    for (size_t axis = 0; axis < key.second; ++axis) {
+      const auto middle = shapes.begin() + (std::ssize(shapes) / 2);
+      std::ranges::nth_element(shapes, middle, {}, [&](const auto& shape) { return shape[axis]; });
+      median.push_back((*middle)[axis]);
+    }
+  }
+  return usual;
+}
+
+std::optional<model::Batch> batch_in_use(const util::Fd& memory, const RecordHeader& header) {
+  const auto slot = read_slot(memory, header.batch_in_use);
+  if (!slot) return std::nullopt;
+  model::Batch batch{.samples = slot->samples,
+                     .is_loading = slot->shapes_size < 0,
+                     .is_from_other_dataset = header.training_dataset != 0 && slot->dataset != 0 &&
+                                              slot->dataset != header.training_dataset};
+  if (!batch.is_loading && !batch.is_from_other_dataset)
+    batch.ahead = static_cast<int>(std::clamp<int64_t>(header.batches_ahead, 0, 8));
+  for (int64_t number = slot->number - batch.ahead; number <= slot->number; ++number) {
+    const auto part = read_slot(memory, number);
+    if (!part || part->dataset != slot->dataset) continue;
+    if (batch.shapes.empty()) batch.shapes = shapes_in(*part);
+    const auto count = std::clamp<ptrdiff_t>(part->index_count, 0, std::ssize(part->indices));
+    batch.indices.insert(batch.indices.end(), part->indices.begin(), part->indices.begin() + count);
+  }
+  std::vector<model::Shapes> earlier;
+  for (int64_t back = batch.ahead + 1; back < slot_count; ++back) {
+    const auto other = read_slot(memory, slot->number - back);
+    if (other && other->dataset == slot->dataset && other->shapes_size > 0)
+      earlier.push_back(shapes_in(*other));
+  }
+  batch.compared_with = static_cast<int>(earlier.size());
+  batch.usual_shapes = usual_of(earlier);
+  batch.is_largest = !earlier.empty() && std::ranges::all_of(earlier, [&](const auto& shapes) {
+    return elements_in(shapes) < elements_in(batch.shapes);
+  });
+  return batch;
+}
 
 }  // namespace
 
-uint64_t Record::network_bytes() const {
-  RecordHeader header{};
-  return ::pread(memory_.get(), &header, sizeof header, 0) == sizeof header ? header.network_bytes : 0;
+uint64_t Record::network_bytes() const { return read_header(memory_).network_bytes; }
+
+bool Record::has_stepped() const { return read_header(memory_).step_ended_ns != 0; }
+
+std::optional<model::Training> Record::training(util::Seconds started) const {
+  const auto header = read_header(memory_);
+  if (header.clock == Clock::none && header.batches == 0) return std::nullopt;
+  const auto if_known = [](int64_t count) { return count > 0 ? std::optional(count) : std::nullopt; };
+  // The worker could have written anything here.
+  const auto within_reason = [](int64_t steps) { return std::clamp<int64_t>(steps, 0, int64_t{1} << 53U); };
+  model::Training training{
+      .has_clock = header.clock == Clock::counts_from_one || header.clock == Clock::counts_from_elsewhere,
+      .steps_taken = within_reason(within_reason(header.steps) - within_reason(header.steps_at_start)),
+      .total_steps = if_known(header.total_steps),
+      .samples_per_step = if_known(header.samples_per_step),
+      .batch = batch_in_use(memory_, header)};
+  if (header.clock == Clock::counts_from_one) {
+    training.first_step = within_reason(header.steps_at_start) + 1;
+    training.finished_steps = within_reason(header.steps);
+  }
+  if (header.step_ended_ns > 0)
+    training.last_step_ended = std::chrono::nanoseconds(header.step_ended_ns) - started;
+  if (header.step_length_ns > 0) training.last_step_length = std::chrono::nanoseconds(header.step_length_ns);
+  return training;
 }
 
 }  // namespace safelaunch::probe

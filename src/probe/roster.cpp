@@ -6,6 +6,8 @@
 namespace safelaunch::probe {
 namespace {
 
+bool has_stepped(const Peer& peer) { return peer.shared && peer.shared->has_stepped(); }
+
 bool is_launcher_command(const std::vector<std::string>& command) {
   // Past the interpreter and its options.
   auto word = std::find_if(command.begin() + (command.empty() ? 0 : 1), command.end(),
@@ -52,7 +54,8 @@ const Peer* python_parent(const Peers& peers, const Peer& peer) {
 }
 
 bool takes_part(const Peer& peer) {
-  return peer.record.entered_rendezvous || peer.spawn_index || is_launcher_command(peer.command);
+  return peer.record.entered_rendezvous || peer.spawn_index || has_stepped(peer) ||
+         is_launcher_command(peer.command);
 }
 
 const Peer* speaker_for(const Peers& peers, size_t slot) {
@@ -63,7 +66,7 @@ const Peer* speaker_for(const Peers& peers, size_t slot) {
     const bool failed =
         peer.record.crash || std::any_of(peer.record.exceptions.begin(), peer.record.exceptions.end(),
                                          [](const auto& raised) { return raised.fatal; });
-    return std::tuple(joins, topmost, joins && failed, peer.can_answer || failed);
+    return std::tuple(joins, has_stepped(peer), topmost, joins && failed, peer.can_answer || failed);
   };
   for (const auto& peer : peers) {
     if (peer.slot == slot && (best == nullptr || merit(peer) >= merit(*best))) best = &peer;

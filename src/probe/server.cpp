@@ -97,7 +97,7 @@ void Server::forget_ended() {
   connections_.remove_if([](const Connection& connection) { return connection.reader->ended(); });
   const auto is_bystander = [](const Peer& peer) {
     const bool imported_as_rank = peer.can_answer && peer.ancestors.size() <= 1;
-    return peer.ended && !peer.record.entered_rendezvous && !peer.ancestors.empty() && !imported_as_rank;
+    return peer.ended && !takes_part(peer) && !peer.ancestors.empty() && !imported_as_rank;
   };
   auto excess = std::count_if(peers_.begin(), peers_.end(), is_bystander) -
                 static_cast<std::ptrdiff_t>(most_bystanders);

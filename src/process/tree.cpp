@@ -167,8 +167,8 @@ Reaping reap_children() {
       return reaping;
     }
     if (!WIFEXITED(status) && !WIFSIGNALED(status)) continue;
-    reaping.ended.push_back(
-        {pid, exit_of_wait_status(status), static_cast<uint64_t>(usage.ru_maxrss) * 1024});
+    reaping.ended.push_back({pid, exit_of_wait_status(status), static_cast<uint64_t>(usage.ru_maxrss) * 1024,
+                             static_cast<uint64_t>(usage.ru_oublock) * 512});
   }
 }
 

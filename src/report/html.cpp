@@ -48,7 +48,7 @@ std::string verdict_html(const model::Report& report) {
       "<p class=tags><b class={0}>{0}</b><span>{1}</span><span>{2} confidence</span></p>\n<h1>{3}</h1>\n<p "
       "class=dim>{4}</p>\n",
       name_of(report.outcome), name_of(diagnosis.cause), name_of(diagnosis.confidence),
-      html_text(diagnosis.headline), html_text(whereabouts_of(diagnosis)));
+      html_text(title_of(diagnosis)), html_text(whereabouts_of(diagnosis)));
   std::string quotes;
   for (const auto& quote : diagnosis.evidence) {
     quotes += fmt::format("<div data-source=\"{}\" data-line={}>{}</div>", html_text(quote.source),
@@ -56,6 +56,7 @@ std::string verdict_html(const model::Report& report) {
   }
   if (!quotes.empty()) html += "<div id=quotes>" + quotes + "</div>\n";
   for (const auto& detail : diagnosis.details) html += "<p>" + html_text(detail) + "</p>\n";
+  if (diagnosis.checkpoint) html += "<p>Saved: " + html_text(checkpoint_text(diagnosis)) + ".</p>\n";
   std::string advice;
   for (const auto& line : diagnosis.advice) advice += "<p>" + html_text(line) + "</p>";
   if (!report.stop_reason.empty())

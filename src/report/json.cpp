@@ -12,6 +12,30 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json json_of(const std::optional<model::Checkpoint>& checkpoint) {
+  return checkpoint ? Json{{"path", checkpoint->path}, {"step", or_null(checkpoint->step)}} : Json();
+}
+
+Json json_of(const std::optional<model::Batch>& batch) {
+  if (!batch) return {};
+  return {{"indices", batch->indices.empty() ? Json() : Json(batch->indices)},
+          {"shapes", batch->shapes},
+          {"usual_shapes", batch->usual_shapes}};
+}
+
+/// The first step that every rank began, and the last that all of them finished.
+std::pair<Json, Json> steps_of(const model::Evidence& evidence) {
+  std::optional<int64_t> first;
+  std::optional<int64_t> last;
+  for (const auto& rank : evidence.ranks) {
+    if (!rank.probe || !rank.probe->training || !rank.probe->training->first_step) continue;
+    const auto& training = *rank.probe->training;
+    first = std::max(first, training.first_step);
+    last = last ? std::min(last, training.finished_steps) : training.finished_steps;
+  }
+  return {or_null(first), last >= first ? or_null(last) : Json()};
+}
+
 Json json_of(const std::optional<model::Diagnosis>& diagnosis) {
   if (!diagnosis) return {};
   Json evidence = Json::array();
@@ -30,7 +54,11 @@ Json json_of(const std::optional<model::Diagnosis>& diagnosis) {
           {"details", diagnosis->details},
           {"advice", diagnosis->advice},
           {"culprits", diagnosis->culprits},
-          {"victims", diagnosis->victims}};
+          {"victims", diagnosis->victims},
+          {"step", or_null(diagnosis->step)},
+          {"total_steps", or_null(diagnosis->total_steps)},
+          {"batch", json_of(diagnosis->batch)},
+          {"checkpoint", json_of(diagnosis->checkpoint)}};
 }
 
 Json json_of(const model::RankEvidence& rank) {
@@ -47,7 +75,8 @@ Json json_of(const model::RankEvidence& rank) {
           {"killed_by_launcher", rank.killed_by_us},
           {"ended_after_seconds", or_null(rank.ended)},
           {"peak_memory_bytes", rank.peak_memory_bytes == 0 ? Json() : Json(rank.peak_memory_bytes)},
-          {"versions", rank.probe ? Json(rank.probe->versions) : Json::object()}};
+          {"versions", rank.probe ? Json(rank.probe->versions) : Json::object()},
+          {"adapters_off", rank.probe ? Json(rank.probe->adapters_off) : Json::object()}};
 }
 
 Json json_of(const model::Change& change) {
@@ -79,7 +108,10 @@ Json json_of(const model::AttemptRecord& attempt, int number) {
   for (const auto& change : attempt.changes) changes.push_back(json_of(change));
   Json ranks = Json::array();
   for (const auto& rank : attempt.evidence.ranks) ranks.push_back(json_of(rank));
+  const auto [first_step, last_step] = steps_of(attempt.evidence);
   return {{"number", number},
+          {"first_step", first_step},
+          {"last_step", last_step},
           {"changes", changes},
           {"diagnosis", json_of(attempt.diagnosis)},
           {"ranks", ranks},
@@ -102,15 +134,17 @@ std::string report_json(const model::Report& report) {
       warnings.push_back(
           {{"kind", kind}, {"rank", or_null(rank)}, {"step", or_null(step)}, {"summary", summary}});
   }
-  Json json = {{"format", report_format},
-               {"outcome", name_of(report.outcome)},
-               {"exit_status", or_null(report.exit_status)},
-               {"run_id", report.run_id},
-               {"started_at", report.started_at},
-               {"diagnosis", json_of(report.diagnosis)},
-               {"stop_reason", or_null(report.stop_reason)},
-               {"warnings", warnings},
-               {"attempts", Json::array()}};
+  Json json = {
+      {"format", report_format},
+      {"outcome", name_of(report.outcome)},
+      {"exit_status", or_null(report.exit_status)},
+      {"run_id", report.run_id},
+      {"started_at", report.started_at},
+      {"diagnosis", json_of(report.diagnosis)},
+      {"stop_reason", or_null(report.stop_reason)},
+      {"checkpoint", report.attempts.empty() ? Json() : json_of(report.attempts.back().evidence.checkpoint)},
+      {"warnings", warnings},
+      {"attempts", Json::array()}};
   if (!report.bundle.empty()) json["bundle"] = report.bundle;
   const std::string frame = dump(json);
 

@@ -56,6 +56,8 @@ std::string folded(std::string_view title, std::string_view lines, size_t limit)
 std::string verdict_markdown(const model::Diagnosis& diagnosis) {
   const std::string where = whereabouts_of(diagnosis);
   std::string lines = diagnosis.summary + (where.empty() ? "" : " (" + where + ")") + "\n";
+  if (diagnosis.step) lines += fmt::format("Step {} was under way.\n", util::format_count(*diagnosis.step));
+  if (diagnosis.checkpoint) lines += "Saved: " + checkpoint_text(diagnosis) + ".\n";
   if (!diagnosis.evidence.empty() || !diagnosis.details.empty()) lines += "\n";
   for (const auto& quote : diagnosis.evidence) lines += "  " + util::printable(quote.text, 600) + "\n";
   for (const auto& detail : diagnosis.details) lines += detail + "\n";

@@ -4,6 +4,7 @@ namespace safelaunch::report {
 
 model::Evidence outline_of(const model::Evidence& evidence) {
   model::Evidence outline{.world_size = evidence.world_size, .stop_signal = evidence.stop_signal};
+  outline.checkpoint = evidence.checkpoint;
   outline.gpus = evidence.gpus;
   outline.checks = evidence.checks;
   outline.nodes = evidence.nodes;
@@ -15,7 +16,11 @@ model::Evidence outline_of(const model::Evidence& evidence) {
     auto& kept = outline.ranks.emplace_back(
         model::RankEvidence{rank.rank, rank.local_rank, rank.host, rank.pid, rank.gpu, rank.exit, rank.ended,
                             rank.stopped_by_us, rank.killed_by_us, rank.peak_memory_bytes});
-    if (rank.probe) kept.probe = model::ProbeRecord{.versions = rank.probe->versions};
+    if (!rank.probe) continue;
+    kept.probe = model::ProbeRecord{.versions = rank.probe->versions,
+                                    .training = rank.probe->training,
+                                    .adapters_off = rank.probe->adapters_off};
+    if (kept.probe->training) kept.probe->training->batch.reset();
   }
   return outline;
 }

@@ -263,6 +263,27 @@ size_t blamed_attempt(const model::Report& report) {
   return std::max<size_t>(report.attempts.size(), 1) - 1;
 }
 
+std::string title_of(const model::Diagnosis& diagnosis) {
+  if (!diagnosis.step) return diagnosis.headline;
+  const bool needs_comma = diagnosis.headline.find_first_of(",:") != std::string::npos ||
+                           diagnosis.headline.find(" in ") != std::string::npos;
+  return fmt::format("{}{} in step {}{}", diagnosis.headline, needs_comma ? "," : "",
+                     util::format_count(*diagnosis.step),
+                     diagnosis.total_steps ? " of " + util::format_count(*diagnosis.total_steps) : "");
+}
+
+std::string checkpoint_text(const model::Diagnosis& diagnosis) {
+  if (!diagnosis.checkpoint) return "";
+  const auto& [path, step] = *diagnosis.checkpoint;
+  if (!step) return path;
+  const auto text = fmt::format("{}, of step {}", path, util::format_count(*step));
+  if (!diagnosis.step || *diagnosis.step <= *step || *step < 0) return text;
+  const auto lost = *diagnosis.step - 1 - *step;
+  return lost == 0
+             ? text + ", the last that finished"
+             : fmt::format("{}, {} step{} before", text, util::format_count(lost), lost == 1 ? "" : "s");
+}
+
 std::string whereabouts_of(const model::Diagnosis& diagnosis) {
   std::vector<std::string> parts;
   // A lost or absent node is named in the headline.

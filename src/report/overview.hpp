@@ -73,5 +73,9 @@ std::string result_of(const model::AttemptRecord& attempt);
 size_t blamed_attempt(const model::Report& report);
 /// "node01, GPU 2, 41 s after the start"
 std::string whereabouts_of(const model::Diagnosis& diagnosis);
+/// The headline with its step: "rank 1 ran out of GPU memory in step 412 of 3,000".
+std::string title_of(const model::Diagnosis& diagnosis);
+/// "out/checkpoint-400, of step 400, 11 steps before". Empty where there is no checkpoint.
+std::string checkpoint_text(const model::Diagnosis& diagnosis);
 
 }  // namespace safelaunch::report

@@ -34,7 +34,7 @@ std::string render_pointer(const Pointer& pointer) {
 
 std::string render_verdict(const model::Diagnosis& diagnosis, const std::vector<Pointer>& pointers,
                            bool colour) {
-  std::string title = "safelaunch: " + util::printable(diagnosis.headline);
+  std::string title = "safelaunch: " + util::printable(title_of(diagnosis), 480);
   if (colour) title = "\x1b[1;31m" + title + "\x1b[0m";
 
   std::string account;
@@ -47,6 +47,7 @@ std::string render_verdict(const model::Diagnosis& diagnosis, const std::vector<
   for (const auto& line : diagnosis.advice) advice += indented(line, longest_sentence);
 
   std::string closing;
+  if (diagnosis.checkpoint) closing += render_pointer({"Saved", checkpoint_text(diagnosis)});
   for (const auto& pointer : pointers) closing += render_pointer(pointer);
 
   const std::string where = util::printable(whereabouts_of(diagnosis));

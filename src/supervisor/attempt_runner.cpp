@@ -42,6 +42,7 @@ class Runner : public Leftovers {
                  .plan = plan_,
                  .state = state_,
                  .store = muster.store,
+                 .saves = muster.saves,
                  .started = process::monotonic_now(),
                  .abort = [this] { apply(attempt::Abort{}); },
                  .evidence = [this] { return evidence(); },
@@ -133,7 +134,7 @@ class Runner : public Leftovers {
       }
       workers_.add(context_.pids.back());
       state_.processes.emplace_back();
-      peak_memory_.push_back(0);
+      usage_.emplace_back();
     }
   }
 
@@ -228,7 +229,7 @@ class Runner : public Leftovers {
       // An orphan may have been given the id of a worker that ended long ago.
       if (found == context_.pids.end() || state_.processes[index].exit) continue;
       workers_.mark_ended(child.pid);
-      peak_memory_[index] = child.peak_memory_bytes;
+      usage_[index] = child;
       const bool may_hide =
           child.exit.ok() && context_.probe != nullptr && !state_.processes[index].stopped_by_us;
       const auto hidden = may_hide ? context_.probe->find_hidden_failure(index) : std::nullopt;
@@ -329,7 +330,8 @@ class Runner : public Leftovers {
       rank.ended = process.ended;
       rank.stopped_by_us = process.stopped_by_us;
       rank.killed_by_us = process.killed_by_us;
-      rank.peak_memory_bytes = peak_memory_[i];
+      rank.peak_memory_bytes = usage_[i].peak_memory_bytes;
+      rank.written_bytes = usage_[i].written_bytes;
       rank.last_lines = output_.last_lines(i);
     }
     witnesses_.tell([&](Witness& witness) { witness.add_evidence(evidence); });
@@ -351,7 +353,7 @@ class Runner : public Leftovers {
   process::Timer peer_stop_{job_.loop};
   bool heard_stop_ = false;
   bool fenced_ = false;
-  std::vector<uint64_t> peak_memory_;
+  std::vector<process::EndedChild> usage_;
   std::optional<model::LaunchFailure> launch_failure_;
   int warning_ = 0;
   bool to_save_ = false;

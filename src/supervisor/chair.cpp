@@ -125,7 +125,7 @@ void Chair::consider_new_nodes(util::Seconds now) {
     return;
   // Finding out reads the checkpoints' folders.
   minutes_.next_reform_check = now + util::Seconds(10);
-  const auto obstacle = judge_.relauncher().obstacle_to_reform(helpers_.relaunch_notes());
+  const auto obstacle = judge_.relauncher().obstacle_to_reform(helpers_.evidence_so_far());
   if (obstacle.empty()) return stop({cluster::Stop::Reason::new_node});
   job_.console.warn_once("reform", "a node waits to join, and the job is not stopped for it: " + obstacle);
 }

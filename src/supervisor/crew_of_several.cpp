@@ -201,12 +201,10 @@ class CrewOfSeveral : public Crew, public Peers {
       follow_the_ledger();
       serve_the_workers();
       if (link_->leads && !chair_) {
-        chair_.emplace(job_, judge_, *link_, rules_,
-                       Chair::Helpers{[this](const cluster::Roster* roster) { settle_in(roster); },
-                                      [this] {
-                                        return listener_.evidence ? listener_.evidence().relaunch_notes
-                                                                  : std::vector<std::string>();
-                                      }});
+        chair_.emplace(
+            job_, judge_, *link_, rules_,
+            Chair::Helpers{[this](const cluster::Roster* roster) { settle_in(roster); },
+                           [this] { return listener_.evidence ? listener_.evidence() : model::Evidence(); }});
       }
       if (chair_) chair_->advance();
     }
@@ -338,6 +336,7 @@ class CrewOfSeveral : public Crew, public Peers {
                                  .heard_start = round().start_at - started};
     testimony.evidence.relaunch_notes.clear();
     testimony.relaunch_notes = own.evidence.relaunch_notes;
+    testimony.saved_files = std::exchange(testimony.evidence.saved_files, {});
     if (round().stop) testimony.heard_stop = round().stop_at - started;
     cluster::prepare_to_send(testimony.evidence);
     return testimony;

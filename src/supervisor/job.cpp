@@ -45,6 +45,7 @@ class Job {
     muster.attempt = relauncher_.attempts_made();
     muster.restarts = relauncher_.failures();
     muster.max_restarts = relauncher_.max_restarts();
+    muster.saves = std::make_shared<SavesSoFar>(relauncher_.saves_so_far());
     auto [result, leftovers] = run_attempt(job_, relauncher_.workload(), muster);
     own_ = std::move(result);
     leftovers_ = std::move(leftovers);
@@ -111,6 +112,7 @@ class Job {
       try_to(job_, "run the hooks", [&] { relauncher_.run_hooks(event, report_.diagnosis->cause); });
     }
     finish_output();
+    if (speaks_for_all && !last.failed && !last.stop_signal) relauncher_.journals().remove();
     if (report_.outcome == Outcome::succeeded && report_.exit_status == 0 && warnings.empty())
       job_.run_directory.keep_only_report();
     try_to(job_, "tell the scheduler", [&] { scheduler_.conclude(report_, verdict, speaks_for_all); });

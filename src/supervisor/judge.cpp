@@ -38,6 +38,7 @@ Verdict Judge::judge(AttemptResult result, const Circumstances& circumstances) {
                                                   .number = relauncher_.attempts_made()},
                   .failed = result.failed,
                   .stop_signal = result.evidence.stop_signal};
+  try_to(job_, "find the checkpoints", [&] { relauncher_.note_attempt(result); });
   auto& diagnosis = verdict.attempt->diagnosis;
   if (!circumstances.for_new_node) diagnosis = diagnose(result);
   if (!diagnosis && !result.failed) {

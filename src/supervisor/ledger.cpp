@@ -22,6 +22,7 @@ void each_field(BatchSize& value, auto&& visit) {
   LEDGER_FIELD(batch);
   LEDGER_FIELD(accumulation);
   LEDGER_FIELD(global_batch_kept);
+  LEDGER_FIELD(samples_per_step);
 }
 
 void each_field(GlobalBatch& value, auto&& visit) {
@@ -75,16 +76,26 @@ void each_field(ParsedOption& value, auto&& visit) {
   LEDGER_FIELD(value);
 }
 
+bundle::Names names_like(Worth /*unused*/) {
+  return {"none", "unknown", "named", "weights", "optimizer", "framework"};
+}
+
 void each_field(Checkpoint& value, auto&& visit) {
   LEDGER_FIELD(format);
   LEDGER_FIELD(path);
   LEDGER_FIELD(directory);
   LEDGER_FIELD(written_at);
   LEDGER_FIELD(defect);
+  LEDGER_FIELD(step);
+  LEDGER_FIELD(attempt);
+  LEDGER_FIELD(worth);
+  LEDGER_FIELD(replaced);
+  LEDGER_FIELD(never_finished);
 }
 
 void each_field(TrainerFacts& value, auto&& visit) {
   LEDGER_FIELD(output_dir);
+  LEDGER_FIELD(starts_afresh);
   LEDGER_FIELD(batch);
   LEDGER_FIELD(accumulation);
 }
@@ -97,7 +108,16 @@ void each_field(Facts& value, auto&& visit) {
   LEDGER_FIELD(trainer);
   LEDGER_FIELD(several_trainers);
   LEDGER_FIELD(checkpoints);
-  LEDGER_FIELD(saved_into);
+  LEDGER_FIELD(files);
+  LEDGER_FIELD(world_sizes);
+  LEDGER_FIELD(watches_files);
+  LEDGER_FIELD(unseen_save);
+  LEDGER_FIELD(started_afresh);
+  LEDGER_FIELD(has_trained);
+  LEDGER_FIELD(samples_per_step);
+  LEDGER_FIELD(samples_per_batch);
+  LEDGER_FIELD(features);
+  LEDGER_FIELD(uses_lightning);
   LEDGER_FIELD(run_started_at);
   LEDGER_FIELD(failure_text);
   LEDGER_FIELD(asked_for_nccl);
@@ -119,8 +139,6 @@ void each_field(Gatherer::Memory& value, auto&& visit) {
   LEDGER_FIELD(facts);
   LEDGER_FIELD(sighting);
   LEDGER_FIELD(script_is_final);
-  LEDGER_FIELD(trainer_folders);
-  LEDGER_FIELD(saved_at);
 }
 
 }  // namespace safelaunch::facts

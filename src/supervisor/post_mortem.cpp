@@ -133,7 +133,7 @@ std::string PostMortem::show_verdict(model::Diagnosis diagnosis, const std::stri
   // A terminal is where the user typed the command, and there it should be ready to run. A file gets shared.
   if (!rows.empty() && job_.console.is_terminal(model::Stream::err)) rows.front().target = command_to_try;
   job_.console.print("\n" + report::render_verdict(diagnosis, rows, util::wants_colour(STDERR_FILENO)));
-  rows_begun_ = !rows.empty();
+  rows_begun_ = !rows.empty() || diagnosis.checkpoint;
 
   process::Timer patience(job_.loop);
   const auto deadline = process::monotonic_now() + util::Seconds(0.25);

@@ -73,14 +73,20 @@ void ProbeLink::hear(const probe::Peer& peer, const probe::News& news) {
     const bool handed = store != nullptr && news.text == std::to_string(store->port()) && store->hand_over();
     server_.reply(handed ? "yes" : "no");
   } else if (news.kind == Kind::note) {
-    // The first say how the script started, and the last what it saved.
+    // The first say how the script started, and the last why it was stopped.
     if (notes_.size() == most_notes) notes_.erase(notes_.begin() + most_notes / 2);
     notes_.push_back(news.text);
   } else if ((news.kind == Kind::introduced && !peer.forked) ||
              (news.kind == Kind::milestone && peer.group_rank && !peer.record.joined_group)) {
     if (peer.slot && probe::launches_ranks(server_.peers(), *peer.slot)) notice_nested_launchers();
   }
-  if (listener_) listener_(peer, news);
+  for (const auto& listener : listeners_) listener(peer, news);
+}
+
+model::ProbeRecord ProbeLink::record_of(const probe::Peer& peer) const {
+  auto record = peer.record;
+  if (peer.shared) record.training = peer.shared->training(attempt_.started);
+  return record;
 }
 
 void ProbeLink::notice_nested_launchers() {
@@ -101,7 +107,7 @@ std::optional<model::Exit> ProbeLink::find_hidden_failure(size_t process) {
   server_.drain();
   const auto hidden = probe::hidden_failure(server_.peers(), process, attempt_.elapsed());
   if (!hidden) return std::nullopt;
-  hidden_[process] = {hidden->peer->pid, hidden->peer->record};
+  hidden_[process] = {hidden->peer->pid, record_of(*hidden->peer)};
   return hidden->exit;
 }
 
@@ -110,7 +116,7 @@ void ProbeLink::add_evidence(model::Evidence& evidence) {
   evidence.nested_launcher = nested_launcher_;
   for (size_t slot = 0; slot < attempt_.pids.size() && !evidence.wrapped; ++slot) {
     if (const auto* peer = probe::speaker_for(server_.peers(), slot))
-      evidence.ranks.at(slot).probe = peer->record;
+      evidence.ranks.at(slot).probe = record_of(*peer);
   }
   if (evidence.wrapped && !evidence.ranks.empty()) add_wrapped_ranks(evidence);
   for (const auto& [process, hidden] : hidden_) {
@@ -135,7 +141,7 @@ void ProbeLink::add_wrapped_ranks(model::Evidence& evidence) const {
     rank.local_rank = peer->spawn_index.value_or(peer->local_rank.value_or(number));
     rank.host = command.host;
     rank.pid = peer->pid;
-    rank.probe = peer->record;
+    rank.probe = record_of(*peer);
     if (!rank.ended) rank.ended = peer->ended;
     if (command.stopped_by_us && (!rank.ended || rank.ended > command.stopped_by_us))
       rank.stopped_by_us = command.stopped_by_us;
@@ -149,7 +155,7 @@ void ProbeLink::add_wrapped_ranks(model::Evidence& evidence) const {
     };
     if (peer.slot && std::none_of(ranks.begin(), ranks.end(), is_this) &&
         std::none_of(server_.peers().begin(), server_.peers().end(), is_above)) {
-      evidence.ranks.front().probe = peer.record;
+      evidence.ranks.front().probe = record_of(peer);
     }
   }
 }

@@ -67,6 +67,35 @@ policy::Policy Relauncher::rules() const {
   return bare;
 }
 
+SaveJournals Relauncher::journals() const {
+  const auto& root = job_.run_directory.root();
+  const bool has_others = policy_ && job_.options.cluster && !root.empty();
+  return {!record_.empty() ? record_ : has_others ? root / "journal" : "", gatherer_.facts().run_started_at};
+}
+
+SavesSoFar Relauncher::saves_so_far() const {
+  const auto& facts = gatherer_.facts();
+  SavesSoFar saves{facts.files, facts.node, journals()};
+  if (policy_ && ledger_.decision.adjustments.resume.enforced) saves.guard.emplace(facts);
+  return saves;
+}
+
+void Relauncher::note_attempt(AttemptResult& ended) {
+  auto& evidence = ended.evidence;
+  // A healthy job that saved nothing should not wait for the recipes to be read.
+  if (!ended.failed && !evidence.stop_signal && evidence.saved_files.empty() &&
+      gatherer_.facts().files.empty())
+    return;
+  if (!evidence.nodes.empty() && std::ssize(evidence.ranks) < evidence.world_size) {
+    auto all = journals().read(ledger_.attempts, gatherer_.facts().files);
+    policy::merge_saves(all, std::move(evidence.saved_files));
+    evidence.saved_files = std::move(all);
+  }
+  gatherer_.add_attempt(rules().recipes, evidence, ledger_.attempts, ledger_.decision.adjustments);
+  evidence.checkpoint = gatherer_.checkpoint();
+  evidence.saved_files = {};
+}
+
 void Relauncher::count_attempt() {
   ++ledger_.attempts;
   ledger_.announcements.clear();
@@ -114,7 +143,8 @@ policy::Decision Relauncher::decide_by_policy(const AttemptResult& failed, const
 
 void Relauncher::record(const model::Evidence& failed, const model::Diagnosis& diagnosis) {
   const auto& decision = ledger_.decision;
-  gatherer_.add_attempt(rules().recipes, failed, diagnosis, decision.adjustments);
+  gatherer_.add_ending(failed, diagnosis);
+  if (policy_) gatherer_.look_for_unseen_saves(policy_->recipes, failed);
   // Only a policy looks back, and plain restarts have no limit.
   if (!policy_) ledger_.history.clear();
   if (!ledger_.history.empty()) ledger_.history.back().diagnosis.summary.clear();
@@ -133,7 +163,8 @@ void Relauncher::record(const model::Evidence& failed, const model::Diagnosis& d
 
 void Relauncher::record_healthy(const model::Evidence& stopped) {
   count_attempt();
-  gatherer_.add_attempt(rules().recipes, stopped, {}, ledger_.decision.adjustments);
+  gatherer_.add_ending(stopped, {});
+  if (policy_) gatherer_.look_for_unseen_saves(policy_->recipes, stopped);
   ledger_.healthy_for += policy::healthy_time(stopped, {}, std::nullopt);
   ledger_.follows_failure = false;
 }
@@ -151,6 +182,11 @@ policy::Decision Relauncher::restart_as_it_was(const AttemptResult& failed, cons
   record(failed.evidence, diagnosis);
   ledger_.wants_suggestion = true;
   derive_suggestion();
+  // The search is worth its time only where there is a command to take back.
+  if (suggestion_) {
+    gatherer_.look_for_unseen_saves(rules().recipes, failed.evidence);
+    derive_suggestion();
+  }
   return {};
 }
 
@@ -177,16 +213,14 @@ bool Relauncher::prepare_reform(const AttemptResult& stopped) {
   return true;
 }
 
-std::string Relauncher::obstacle_to_reform(const std::vector<std::string>& notes) const {
+std::string Relauncher::obstacle_to_reform(const model::Evidence& so_far) const {
   if (!policy_) return "";
   auto gatherer = gatherer_;
   const auto& adjustments = ledger_.decision.adjustments;
-  if (notes.empty()) {
-    gatherer.refresh(policy_->recipes);
-  } else {
-    model::Evidence so_far;
-    so_far.relaunch_notes = notes;
-    gatherer.add_attempt(policy_->recipes, so_far, {}, adjustments);
+  gatherer.refresh(policy_->recipes, journals().read(ledger_.attempts, gatherer.facts().files));
+  if (!so_far.ranks.empty()) {
+    gatherer.add_attempt(policy_->recipes, so_far, ledger_.attempts, adjustments);
+    gatherer.look_for_unseen_saves(policy_->recipes, so_far);
   }
   return policy::carry_on(*policy_, adjustments, gatherer.facts()).reason;
 }

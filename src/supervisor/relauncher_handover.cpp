@@ -79,11 +79,14 @@ std::string Relauncher::continue_after_requeue(std::string_view ledger) {
   } catch (const std::runtime_error& error) {
     return util::printable(error.what());
   }
-  // The launcher died with its attempt.
-  if (earlier.decision.relaunch) ++earlier.attempts;
   auto gatherer = gatherer_;
   gatherer.recall(std::move(earlier.memory));
-  gatherer.refresh(policy_->recipes);
+  std::vector<model::SavedFile> unreported;
+  // The launcher died with its attempt.
+  if (earlier.decision.relaunch)
+    unreported = SaveJournals{record_, gatherer.facts().run_started_at}.read(earlier.attempts++,
+                                                                             gatherer.facts().files);
+  gatherer.refresh(policy_->recipes, std::move(unreported));
   auto adjustments = std::move(earlier.decision.adjustments);
   // These were about the nodes and the failure of that time.
   adjustments.gpus.clear();
@@ -100,7 +103,7 @@ std::string Relauncher::continue_after_requeue(std::string_view ledger) {
   const std::string obstacle = next.decision.reason;
   if (!next.decision.relaunch) {
     // The scheduler has started the job again, and a script that is made for that resumes by itself.
-    adjustments.resume = {};
+    adjustments.resume = {.enforced = !policy_->resumes_by_itself && !policy_->allow_start_over};
     next.decision = {.relaunch = true, .adjustments = adjustments};
   }
   if (auto objection = take_over(std::move(next)); !objection.empty()) return objection;

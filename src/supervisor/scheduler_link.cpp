@@ -36,6 +36,7 @@ SchedulerLink::SchedulerLink(JobContext& job, Relauncher& relauncher) : job_(job
   if (job.site.inherited.contains(plan::enclosing_run_variable)) return;
   slurm_ = scheduler::slurm_job(job.site.inherited);
   record_file_ = choose_record_file();
+  relauncher_.keep_journals_beside(record_file_);
 }
 
 std::filesystem::path SchedulerLink::choose_record_file() const {

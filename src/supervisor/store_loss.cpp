@@ -35,6 +35,7 @@ model::Evidence evidence_without_server(const LostServer& server, model::Evidenc
   using Fate = model::NodeEvidence::Fate;
   cluster::Testimony testimony{.evidence = std::move(own)};
   testimony.relaunch_notes = std::move(testimony.evidence.relaunch_notes);
+  testimony.saved_files = std::move(testimony.evidence.saved_files);
   std::vector<cluster::Witnessed> nodes(server.roster.seats.size());
   nodes[server.own_node].testimony = &testimony;
   auto& lost = nodes[server.node];

@@ -5,6 +5,7 @@
 #include "safelaunch/supervisor/hang_watch.hpp"
 #include "safelaunch/supervisor/memory_witness.hpp"
 #include "safelaunch/supervisor/probe_link.hpp"
+#include "safelaunch/supervisor/save_witness.hpp"
 #include "safelaunch/supervisor/witness.hpp"
 
 namespace safelaunch::supervisor {
@@ -12,8 +13,9 @@ namespace safelaunch::supervisor {
 Witnesses::Witnesses(AttemptContext& attempt) : console_(attempt.job.console) {
   // In the order in which they add their evidence. A maker returns null where it has nothing to do.
   const auto makers = {
-      make_probe_witness, make_error_file_witness, make_expiry_timer_witness, make_gpu_witness,
-      make_host_witness,  make_log_witness,        make_hang_witness,         make_memory_witness,
+      make_probe_witness,        make_save_witness, make_error_file_witness,
+      make_expiry_timer_witness, make_gpu_witness,  make_host_witness,
+      make_log_witness,          make_hang_witness, make_memory_witness,
   };
   for (const auto& make : makers) {
     guarded([&] {

@@ -30,6 +30,12 @@ std::string format_duration(Seconds duration) {
   return fmt::format("{} h {} min", minutes / 60, minutes % 60);
 }
 
+std::string format_count(int64_t count) {
+  std::string text = std::to_string(count);
+  for (auto at = std::ssize(text) - 3; at > (count < 0 ? 1 : 0); at -= 3) text.insert(at, ",");
+  return text;
+}
+
 std::string format_bytes(uint64_t bytes) {
   constexpr std::array units = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto value = static_cast<double>(bytes);

@@ -104,7 +104,7 @@ def test_what_is_no_file_in_a_files_place_holds_nothing_up(box, make):
         """,
     )
     result = box.run(
-        *("--policy", "oom", "t.py", "c.yaml", "c.toml", "--out_dir", "out", "--batch_size", 2),
+        *("--policy", "oom", "t.py", "c.yaml", "c.toml", "--out_dir", "out", "--micro_bsz", 2),
         env={"NCCL_CONF_FILE": "nccl.conf", "TORCHELASTIC_ERROR_FILE": "passed-on.json"},
     )
     assert result.returncode == 1

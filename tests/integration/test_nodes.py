@@ -342,7 +342,7 @@ def test_an_elastic_job_grows_and_shrinks(box):
 
 @pytest.mark.parametrize(
     ("batch", "after", "words"),
-    [(["--batch_size", "4", "--grad_accum", "2"], "3", "global batch"), ([], None, "global batch")],
+    [(["--micro_bsz", "4", "--grad_accum", "2"], "3", "global batch"), ([], None, "global batch")],
 )
 def test_the_global_batch_is_kept_or_said_to_change(box, batch, after, words):
     box.write(

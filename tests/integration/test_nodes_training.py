@@ -69,7 +69,7 @@ def test_a_node_that_waits_for_anothers_checkpoint_is_not_hung(box):
 
 
 def test_every_node_applies_the_same_change_and_the_result_is_unharmed(box):
-    arguments = ["--batch_size", 8, "--grad_accum", 1, "--num_workers", 0, "--save_dir", box.path / "saved"]
+    arguments = ["--micro_bsz", 8, "--grad_accum", 1, "--num_workers", 0, "--save_dir", box.path / "saved"]
     box.write(
         "train.py",
         f"""
@@ -84,6 +84,6 @@ def test_every_node_applies_the_same_change_and_the_result_is_unharmed(box):
     job = start_static(box, [1, 1], "--policy", "oom", script=(box.path / "train.py", *arguments))
     report = job.agree(0)
     assert (report["outcome"], *blame(report)) == ("recovered", "gpu-oom", 1, "n1")
-    assert all("--batch_size 4 --grad_accum 2\n" in node.output() for node in job.nodes)
+    assert all("--micro_bsz 4 --grad_accum 2\n" in node.output() for node in job.nodes)
     result = json.loads((box.path / "saved/result.json").read_text())
     assert result["trained"] == pytest.approx(result["undisturbed"], abs=1e-5)

@@ -43,7 +43,7 @@ def result_in(folder):
 
 
 def test_a_ddp_job_gets_past_one_fault_after_another_with_the_same_weights(box):
-    job = (JOBS / "ddp.py", "--batch_size", 8, "--grad_accum", 1, "--num_workers", 1)
+    job = (JOBS / "ddp.py", "--micro_bsz", 8, "--grad_accum", 1, "--num_workers", 1)
     result = box.run("--nproc", 2, "--policy", quick_policy(box), *job, "--save_dir", "b", "--faults")
     assert result.returncode == 0, result.stderr
     expected = [

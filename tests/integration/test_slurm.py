@@ -169,7 +169,7 @@ def test_the_parts_of_a_heterogeneous_step_are_one_job(box, slurm):
 def test_a_bad_node_is_excluded_and_the_requeued_job_keeps_its_changes(box, slurm):
     arguments = (
         JOB,
-        "--batch_size=4",
+        "--micro_bsz=4",
         "--grad_accum=1",
         "--save_dir=out",
         "--fits=2",
@@ -181,7 +181,7 @@ def test_a_bad_node_is_excluded_and_the_requeued_job_keeps_its_changes(box, slur
     assert slurm.call("scontrol", "show", "hostnames", job["NodeList"]).split() == [NODES[0], NODES[2]]
     assert log.count(f"Exit status 75 asks for another node in place of {NODES[1]}.") == 2
     assert log.count(f"requeued job {job['JobId']}, without {NODES[1]}") == 1
-    assert log.count("going on with attempt 3, still with --batch_size=2, --grad_accum=2") == 2
+    assert log.count("going on with attempt 3, still with --micro_bsz=2, --grad_accum=2") == 2
     assert_trained_as_if_undisturbed(box, first_step=2, batch_size=2, world=2)
     assert not list(box.path.glob("safelaunch-runs/*.ledger"))
 
@@ -290,7 +290,7 @@ def test_one_element_of_an_array_is_requeued_alone(box, slurm):
 
 @pytest.mark.torch
 def test_a_preempted_job_saves_its_work_and_goes_on_from_there(box, slurm):
-    job = submit_example(box, slurm, JOB, "--batch_size=4", "--grad_accum=1", "--save_dir=out", "--wait_at=4")
+    job = submit_example(box, slurm, JOB, "--micro_bsz=4", "--grad_accum=1", "--save_dir=out", "--wait_at=4")
     for rank in range(2):
         box.read_when_written(f"waiting-{rank}")
     preempt(box, slurm)

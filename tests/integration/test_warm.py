@@ -296,8 +296,8 @@ def test_a_policys_arguments_reach_the_rank(box, job, reads_at_import):
     """
     library = "import sys; words = sys.argv" + ("[1:]" if reads_at_import else "")
     words = job(script, library=library, flags=["--policy", test_recovery.quick_policy(box)])
-    result = box.run(*words, "--batch_size", 8, "--grad_accum", 1)
-    assert said(result)[1] == f"{not reads_at_import} --batch_size 4 --grad_accum 2"
+    result = box.run(*words, "--micro_bsz", 8, "--grad_accum", 1)
+    assert said(result)[1] == f"{not reads_at_import} --micro_bsz 4 --grad_accum 2"
     assert ["library reads them at import" in line for line in cold_starts(result)] == [
         True
     ] * reads_at_import

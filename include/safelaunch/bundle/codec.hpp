@@ -34,6 +34,9 @@ inline Names names_like(model::RaisedException::Seen /*unused*/) {
   return {"uncaught", "thread", "teardown", "exit"};
 }
 
+inline Names names_like(model::SavedFile::Content /*unused*/) {
+  return {"unknown", "text", "archive", "folder"};
+}
 inline Names names_like(model::DriverState /*unused*/) {
   return {"absent", "mismatched", "denied", "unresponsive", "failed", "ready"};
 }

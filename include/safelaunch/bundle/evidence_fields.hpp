@@ -43,6 +43,59 @@ void each_field(model::Crash& value, auto&& visit) {
   SAFELAUNCH_FIELD(time);
 }
 
+void each_field(model::Batch& value, auto&& visit) {
+  SAFELAUNCH_FIELD(indices);
+  SAFELAUNCH_FIELD(samples);
+  SAFELAUNCH_FIELD(shapes);
+  SAFELAUNCH_FIELD(is_loading);
+  SAFELAUNCH_FIELD(is_from_other_dataset);
+  SAFELAUNCH_FIELD(ahead);
+  SAFELAUNCH_FIELD(usual_shapes);
+  SAFELAUNCH_FIELD(compared_with);
+  SAFELAUNCH_FIELD(is_largest);
+}
+
+void each_field(model::Training& value, auto&& visit) {
+  SAFELAUNCH_FIELD(has_clock);
+  SAFELAUNCH_FIELD(steps_taken);
+  SAFELAUNCH_FIELD(first_step);
+  SAFELAUNCH_FIELD(finished_steps);
+  SAFELAUNCH_FIELD(total_steps);
+  SAFELAUNCH_FIELD(last_step_ended);
+  SAFELAUNCH_FIELD(last_step_length);
+  SAFELAUNCH_FIELD(samples_per_step);
+  SAFELAUNCH_FIELD(batch);
+}
+
+void each_field(model::Checkpoint& value, auto&& visit) {
+  SAFELAUNCH_FIELD(path);
+  SAFELAUNCH_FIELD(step);
+}
+
+void each_field(model::SavedFile& value, auto&& visit) {
+  SAFELAUNCH_FIELD(path);
+  SAFELAUNCH_FIELD(node);
+  SAFELAUNCH_FIELD(attempt);
+  SAFELAUNCH_FIELD(rank);
+  SAFELAUNCH_FIELD(pid);
+  SAFELAUNCH_FIELD(at);
+  SAFELAUNCH_FIELD(step);
+  SAFELAUNCH_FIELD(step_is_known);
+  SAFELAUNCH_FIELD(weights);
+  SAFELAUNCH_FIELD(optimizer);
+  SAFELAUNCH_FIELD(framework);
+  SAFELAUNCH_FIELD(scratch);
+  SAFELAUNCH_FIELD(resumed);
+  SAFELAUNCH_FIELD(unfinished);
+  SAFELAUNCH_FIELD(replaced);
+  SAFELAUNCH_FIELD(shared);
+  SAFELAUNCH_FIELD(seal);
+  SAFELAUNCH_FIELD(content);
+  SAFELAUNCH_FIELD(damage);
+  SAFELAUNCH_FIELD(out_of_sight);
+  SAFELAUNCH_FIELD(part_of);
+}
+
 void each_field(model::ProbeRecord& value, auto&& visit) {
   SAFELAUNCH_FIELD(versions);
   SAFELAUNCH_FIELD(interpreter);
@@ -54,6 +107,9 @@ void each_field(model::ProbeRecord& value, auto&& visit) {
   SAFELAUNCH_FIELD(exiting);
   SAFELAUNCH_FIELD(exceptions);
   SAFELAUNCH_FIELD(crash);
+  SAFELAUNCH_FIELD(training);
+  SAFELAUNCH_FIELD(adapters_off);
+  SAFELAUNCH_FIELD(watches_files);
 }
 
 void each_field(model::GroupCount& value, auto&& visit) {
@@ -116,6 +172,7 @@ void each_field(model::RankEvidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(probe);
   SAFELAUNCH_FIELD(position);
   SAFELAUNCH_FIELD(status_was_hidden);
+  SAFELAUNCH_FIELD(written_bytes);
 }
 
 void each_field(model::Speaker& value, auto&& visit) {
@@ -321,6 +378,7 @@ void each_field(model::Evidence& value, auto&& visit) {
   SAFELAUNCH_FIELD(launch_failure);
   SAFELAUNCH_FIELD(stall);
   SAFELAUNCH_FIELD(nodes);
+  SAFELAUNCH_FIELD(checkpoint);
 }
 
 void each_field(model::Diagnosis& value, auto&& visit) {
@@ -339,6 +397,10 @@ void each_field(model::Diagnosis& value, auto&& visit) {
   SAFELAUNCH_FIELD(culprits);
   SAFELAUNCH_FIELD(victims);
   SAFELAUNCH_FIELD(hints);
+  SAFELAUNCH_FIELD(step);
+  SAFELAUNCH_FIELD(total_steps);
+  SAFELAUNCH_FIELD(batch);
+  SAFELAUNCH_FIELD(checkpoint);
 }
 
 void each_field(model::Warning& value, auto&& visit) {

@@ -95,6 +95,8 @@ struct Testimony {
   /// When the node heard the Start and the Stop, on the evidence's clock.
   Seconds heard_start{};
   std::optional<Seconds> heard_stop;
+  /// Apart from the evidence, as the notes are, since redacting would change their paths.
+  std::vector<model::SavedFile> saved_files;
 };
 
 /// How long a node has been without progress. Nothing is sent while a job moves.

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -33,27 +31,31 @@ class Gatherer {
     std::optional<Sighting> sighting;
     /// Once an attempt has run with other arguments, what the probe sees is no longer the user's own.
     bool script_is_final = false;
-    std::set<std::string> trainer_folders;
-    std::map<std::string, double> saved_at;
   };
 
-  /// Made before the first attempt starts, which is how it tells this run's checkpoints from older ones.
+  /// Made before the first attempt starts.
   Gatherer(model::Workload workload, model::Environment environment, std::filesystem::path directory);
 
-  /// `adjustments` are those that the attempt ran with.
-  void add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence,
-                   const model::Diagnosis& diagnosis, const policy::Adjustments& adjustments);
-  /// Looks for checkpoints again, as after an attempt whose end nobody saw.
-  void refresh(const policy::Recipes& recipes);
+  /// Takes in what the probes saw. `adjustments` are those that the attempt ran with.
+  void add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence, int number,
+                   const policy::Adjustments& adjustments);
+  /// After that, for an attempt that another may follow. `diagnosis` is empty for one that was healthy.
+  void add_ending(const model::Evidence& evidence, const model::Diagnosis& diagnosis);
+  /// The same, and it searches folders, which can take a while.
+  void look_for_unseen_saves(const policy::Recipes& recipes, const model::Evidence& evidence);
+  /// Adds files that were saved in an attempt whose end nobody saw, and looks at all of them again.
+  void refresh(const policy::Recipes& recipes, std::vector<model::SavedFile> unreported = {});
+
   void set_node(std::string name) { known_.facts.node = std::move(name); }
   void set_world_size(int ranks) { known_.facts.world_size = ranks; }
 
   [[nodiscard]] const policy::Facts& facts() const { return known_.facts; }
+  /// The newest complete one, with its path as the user would type it.
+  [[nodiscard]] std::optional<model::Checkpoint> checkpoint() const;
   /// When the newest complete checkpoint was written; 0 if there is none.
   [[nodiscard]] double checkpointed_at() const;
 
-  /// Of checkpoints and saved files it holds the newest, so that its size is bounded.
-  [[nodiscard]] Memory memory() const;
+  [[nodiscard]] const Memory& memory() const { return known_; }
   /// Takes over another launcher's memory. The command, environment and config files stay this node's own.
   void recall(Memory memory);
   /// A path that `adjustments` would have the script load from, and that someone else could have filled;
@@ -64,7 +66,8 @@ class Gatherer {
   void read_script(const policy::Recipes& recipes, const policy::ProbeNotes& notes);
   [[nodiscard]] policy::Script script_of(const Sighting& sighting) const;
   [[nodiscard]] std::filesystem::path script_directory() const;
-  void note_checkpoints(const policy::Recipes& recipes, const policy::ProbeNotes& notes);
+  void note_training(const model::Evidence& evidence, const policy::Adjustments& adjustments);
+  void note_files(const policy::Recipes& recipes, std::vector<model::SavedFile> fresh);
 
   Memory known_;
   std::filesystem::path launch_directory_;

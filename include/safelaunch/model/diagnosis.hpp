@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "safelaunch/model/training.hpp"
 #include "safelaunch/util/units.hpp"
 
 namespace safelaunch::model {
@@ -96,6 +97,12 @@ struct Diagnosis {
   std::vector<int> culprits;
   std::vector<int> victims;
   std::set<Hint> hints;
+  /// The one that was under way.
+  std::optional<int64_t> step;
+  std::optional<int64_t> total_steps;
+  /// The culprit's.
+  std::optional<Batch> batch;
+  std::optional<Checkpoint> checkpoint;
 
   bool operator==(const Diagnosis&) const = default;
 };

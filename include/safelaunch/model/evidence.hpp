@@ -53,6 +53,8 @@ struct RankEvidence {
   std::optional<Position> position;
   /// The process that we started was a wrapper that exited with 0. `exit` is that of the Python below it.
   bool status_was_hidden = false;
+  /// What it, and the children that it waited for, wrote to disks.
+  uint64_t written_bytes = 0;
 };
 
 /// A failure of the launcher's own, such as a store port that is taken.
@@ -89,6 +91,10 @@ struct Evidence {
   /// In a job of several nodes, each one in the order of its ranks. They hold what `gpus`, `checks` and
   /// `host` hold for one node.
   std::vector<NodeEvidence> nodes;
+  /// The run's newest, which an earlier attempt may have written.
+  std::optional<Checkpoint> checkpoint;
+  /// Those that this attempt wrote or moved. Like the notes, they are not stored.
+  std::vector<SavedFile> saved_files;
 };
 
 }  // namespace safelaunch::model

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "safelaunch/model/training.hpp"
 #include "safelaunch/util/units.hpp"
 
 namespace safelaunch::model {
@@ -82,6 +83,11 @@ struct ProbeRecord {
   /// Oldest first.
   std::vector<RaisedException> exceptions;
   std::optional<Crash> crash;
+  std::optional<Training> training;
+  /// Why each adapter that switched itself off did so, by its name.
+  std::map<std::string, std::string> adapters_off;
+  /// It tells of each file that Python writes.
+  bool watches_files = false;
 };
 
 }  // namespace safelaunch::model

@@ -20,6 +20,8 @@ struct BatchSize {
   /// Absent where the framework derives it, or has none.
   std::optional<int64_t> accumulation;
   bool global_batch_kept = true;
+  /// What the probe holds each rank's full steps to; 0 where that is not known.
+  int64_t samples_per_step = 0;
 
   bool operator==(const BatchSize&) const = default;
 };
@@ -40,7 +42,7 @@ struct Resume {
   std::string checkpoint;
   /// A half-written checkpoint that the script must not pick up.
   std::string avoid;
-  /// The probe stops a script that starts afresh, before it can overwrite anything.
+  /// A script that does not go on from the run's newest checkpoint is stopped, before it can harm one.
   bool enforced = false;
   bool starts_over = false;
   Assignments assignments;

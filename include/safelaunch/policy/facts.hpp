@@ -2,25 +2,34 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "safelaunch/model/workload.hpp"
+#include "safelaunch/policy/file_kinds.hpp"
 #include "safelaunch/policy/script.hpp"
 
 namespace safelaunch::policy {
 
-/// A checkpoint that this run wrote, or began to.
+/// A checkpoint that this run wrote, began to write, or resumed from.
 struct Checkpoint {
   /// The name of its CheckpointFormat; empty if we do not know how to resume from it.
   std::string format;
   /// Absolute, as is the folder that it was found in.
   std::string path;
   std::string directory;
-  /// Seconds since 1970.
+  /// Seconds since 1970, by its writer's clock.
   double written_at = 0;
   /// What shows that it is half-written; empty if it is complete.
   std::string defect;
+  std::optional<int64_t> step;
+  int attempt = 0;
+  Worth worth = Worth::framework;
+  /// It was written over an earlier save.
+  bool replaced = false;
+  /// It is half-written, and nothing whole was ever at its path.
+  bool never_finished = false;
 };
 
 /// A Hugging Face Trainer's own values as it began to train.
@@ -28,6 +37,8 @@ struct TrainerFacts {
   std::string output_dir;
   int64_t batch = 0;
   int64_t accumulation = 0;
+  /// Its train() was given no checkpoint.
+  bool starts_afresh = false;
 };
 
 /// The job's GPUs with a spare in place of a faulty or occupied one.
@@ -57,8 +68,22 @@ struct Facts {
   bool several_trainers = false;
   /// Oldest first.
   std::vector<Checkpoint> checkpoints;
-  /// Folders into which the probe saw the script save a model's or an optimizer's state.
-  std::vector<std::string> saved_into;
+  std::vector<model::SavedFile> files;
+  /// By attempt; 0 where unknown.
+  std::vector<int> world_sizes;
+  /// The probe tells of each file that the ranks' Python writes, and can stop them first.
+  bool watches_files = false;
+  /// What suggests that the job saved something that no probe saw; empty if nothing does.
+  std::string unseen_save;
+  /// The first attempt that trained began with step 1.
+  bool started_afresh = false;
+  bool has_trained = false;
+  /// On each rank and before any change, as observed: in a full step, and in one batch. 0 where unknown.
+  int64_t samples_per_step = 0;
+  int64_t samples_per_batch = 0;
+  /// What the probe saw the job use, for vetoes: "batch-norm", "dtensor-on-cuda".
+  std::set<std::string> features;
+  bool uses_lightning = false;
   /// Seconds since 1970.
   double run_started_at = 0;
 

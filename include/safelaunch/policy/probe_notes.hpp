@@ -22,11 +22,6 @@ struct PythonProcess {
   std::vector<ParsedOption> parsed;
 };
 
-struct SavedFile {
-  std::string path;
-  double at = 0;
-};
-
 /// What the probe saw in one attempt.
 struct ProbeNotes {
   /// In the order of their start, with those that have the same arguments counted once.
@@ -34,7 +29,9 @@ struct ProbeNotes {
   std::vector<TrainerFacts> trainers;
   /// The Trainer's settings that vetoes look at.
   std::vector<ParsedOption> trainer_options;
-  std::vector<SavedFile> saved;
+  std::set<std::string> features;
+  /// How often one process called Lightning's fit().
+  int lightning_fits = 0;
   int world_size = 0;
   bool asked_for_nccl = false;
   bool uses_pipeline = false;

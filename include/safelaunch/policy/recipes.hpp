@@ -25,6 +25,8 @@ struct Framework {
   Names global_batch;
   /// The accumulation counts the steps of all ranks together.
   bool accumulation_spans_ranks = false;
+  /// It applies only where a running Trainer has taken `batch` and `accumulation` as they are.
+  bool if_trainer_agrees = false;
   /// Settings that must stay equal to the batch, and to the accumulation.
   Names batch_mirrors;
   Names accumulation_mirrors;
@@ -41,6 +43,8 @@ struct CheckpointFormat {
   Names directory;
   /// Globs below that folder.
   std::vector<std::string> patterns;
+  /// In place of those: a glob for a file that any such folder holds.
+  std::string holds;
   /// In a checkpoint that is a folder, the file written last.
   std::string marker;
   /// A glob for files of which every rank writes one.
@@ -65,6 +69,10 @@ struct Veto {
   std::string command;
   std::string failure;
   std::string phase;
+  /// One of Facts::features.
+  std::string uses;
+  /// It holds only for a step that changes the global batch.
+  bool if_global_batch_changes = false;
   /// The veto lapses if the option's value divides the new batch times the number of ranks.
   bool unless_it_divides_batch = false;
   std::string reason;

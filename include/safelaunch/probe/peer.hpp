@@ -60,9 +60,9 @@ struct Peer {
 
 /// What a peer said that may call for action.
 struct News {
-  enum class Kind { introduced, milestone, timeout, answer, store_request, note };
+  enum class Kind { introduced, milestone, timeout, answer, store_request, note, file, file_question };
   Kind kind;
-  /// The port of a store request, or a note for the relaunch policy.
+  /// The port of a store request, or a note in JSON.
   std::string text;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "safelaunch/model/training.hpp"
 #include "safelaunch/util/file.hpp"
 
 namespace safelaunch::probe {
@@ -13,6 +14,10 @@ class Record {
 
   /// What the script's own work has sent and received.
   [[nodiscard]] uint64_t network_bytes() const;
+  /// Nothing where it has seen no optimizer and no batch. `started` is the attempt's start on the monotonic
+  /// clock.
+  [[nodiscard]] std::optional<model::Training> training(util::Seconds started) const;
+  [[nodiscard]] bool has_stepped() const;
 
  private:
   util::Fd memory_;

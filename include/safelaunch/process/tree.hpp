@@ -53,6 +53,7 @@ struct EndedChild {
   int pid = 0;
   model::Exit exit;
   uint64_t peak_memory_bytes = 0;
+  uint64_t written_bytes = 0;
 };
 
 struct Reaping {

@@ -16,6 +16,8 @@ struct WorkerStore {
 
 WorkerStore open_worker_store(JobContext& job);
 
+struct SavesSoFar;
+
 /// This node's part in an attempt.
 struct Muster {
   plan::Placement placement;
@@ -26,6 +28,7 @@ struct Muster {
   /// The attempts before it that failed, and the most that may.
   int restarts = 0;
   int max_restarts = 0;
+  std::shared_ptr<const SavesSoFar> saves;
 };
 
 /// What an attempt needs before its first process starts.

@@ -14,7 +14,7 @@ class Chair {
     /// Opens the run directory if that is still to do.
     std::function<void(const cluster::Roster*)> settle_in;
     /// Of this node's running attempt.
-    std::function<std::vector<std::string>()> relaunch_notes;
+    std::function<model::Evidence()> evidence_so_far;
   };
 
   Chair(JobContext& job, Judge& judge, StoreLink& link, cluster::Rules rules, Helpers helpers);

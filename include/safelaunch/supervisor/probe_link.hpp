@@ -19,16 +19,18 @@ class ProbeLink : public Witness {
   void add_evidence(model::Evidence& evidence) override;
 
   probe::Server& server() { return server_; }
+  [[nodiscard]] const std::filesystem::path& socket() const { return socket_; }
   /// For a process that has exited with status 0: how the Python below it ended, if that status hides its
   /// death.
   std::optional<model::Exit> find_hidden_failure(size_t process);
-  /// One more listener for the probes' news.
+  /// Adds a listener for the probes' news.
   void on_news(std::function<void(const probe::Peer&, const probe::News&)> listener) {
-    listener_ = std::move(listener);
+    listeners_.push_back(std::move(listener));
   }
 
  private:
   void hear(const probe::Peer& peer, const probe::News& news);
+  [[nodiscard]] model::ProbeRecord record_of(const probe::Peer& peer) const;
   void notice_nested_launchers();
   void add_wrapped_ranks(model::Evidence& evidence) const;
 
@@ -41,7 +43,7 @@ class ProbeLink : public Witness {
   };
   /// By the process whose status hid it.
   std::map<size_t, Hidden> hidden_;
-  std::function<void(const probe::Peer&, const probe::News&)> listener_;
+  std::vector<std::function<void(const probe::Peer&, const probe::News&)>> listeners_;
   std::vector<std::string> notes_;
   std::string nested_launcher_;
   probe::Server server_;

@@ -10,6 +10,7 @@
 #include "safelaunch/policy/relaunch.hpp"
 #include "safelaunch/supervisor/attempt_runner.hpp"
 #include "safelaunch/supervisor/ledger.hpp"
+#include "safelaunch/supervisor/save_witness.hpp"
 
 namespace safelaunch::supervisor {
 
@@ -33,14 +34,22 @@ class Relauncher {
   [[nodiscard]] int world_size() const { return gatherer_.facts().world_size; }
   [[nodiscard]] const std::optional<policy::Policy>& policy() const { return policy_; }
 
+  [[nodiscard]] SavesSoFar saves_so_far() const;
+  /// Beside the record of a job that may be requeued, or else in the run directory of a job of several nodes.
+  [[nodiscard]] SaveJournals journals() const;
+  void keep_journals_beside(std::filesystem::path record) { record_ = std::move(record); }
+
+  /// First of all after each attempt: takes in what it saved, and names the run's newest checkpoint in its
+  /// evidence.
+  void note_attempt(AttemptResult& ended);
   /// Whether another attempt follows. If one does, this has said so and made it ready.
   bool prepare_next(const AttemptResult& failed, const model::Diagnosis& diagnosis,
                     bool enough_nodes_left = true);
   /// The same after a healthy attempt was stopped to take in a node. It uses up no restart.
   bool prepare_reform(const AttemptResult& stopped);
   /// Why the running attempt could not be continued if it were stopped now; empty if it could.
-  /// `notes` are its Evidence::relaunch_notes so far, without which fewer scripts are known to resume.
-  [[nodiscard]] std::string obstacle_to_reform(const std::vector<std::string>& notes = {}) const;
+  /// `so_far` is this node's evidence, if it takes part in one.
+  [[nodiscard]] std::string obstacle_to_reform(const model::Evidence& so_far = {}) const;
   /// Fits the next attempt to another number of ranks, and says whether the global batch is kept.
   void resize(int from_world, int to_world);
   /// Runs the hooks, and waits out the backoff and the release of GPU memory. A stop signal cuts it short.
@@ -93,6 +102,7 @@ class Relauncher {
   std::optional<policy::Policy> policy_;
   model::Workload workload_;
   facts::Gatherer gatherer_;
+  std::filesystem::path record_;
   /// Its memory is the gatherer's, and is filled in only on the way out.
   Ledger ledger_;
   std::optional<policy::Suggestion> suggestion_;

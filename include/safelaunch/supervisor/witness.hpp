@@ -13,6 +13,7 @@
 namespace safelaunch::supervisor {
 
 class ProbeLink;
+struct SavesSoFar;
 
 /// An attempt, as its witnesses see it.
 struct AttemptContext {
@@ -21,6 +22,7 @@ struct AttemptContext {
   const attempt::State& state;
   /// Null for a wrapped command.
   coordination::StoreServer* store = nullptr;
+  std::shared_ptr<const SavesSoFar> saves;
   /// Null where the probe is off.
   ProbeLink* probe = nullptr;
   /// On the monotonic clock. Times in Evidence count from here.

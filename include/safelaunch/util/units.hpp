@@ -16,6 +16,9 @@ std::optional<Seconds> parse_duration(std::string_view text);
 /// "0.4 s", "41 s", "12 min", "3 h 5 min".
 std::string format_duration(Seconds duration);
 
+/// "9,120".
+std::string format_count(int64_t count);
+
 /// "512 B", "1.5 MiB", "371 GiB".
 std::string format_bytes(uint64_t bytes);
 

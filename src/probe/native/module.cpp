@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "audit.hpp"
 #include "python_abi.hpp"
 #include "signals.hpp"
 
@@ -134,6 +135,7 @@ PyMethodDef methods[] = {{"keep", keep},
                          {"share", share},
                          {"make_exit", make_exit},
                          {"trim", trim},
+                         {"audit", audit},
                          {"trace_signals", call_trace_signals},
                          {"load_unwinder", call_load_unwinder},
                          {nullptr, nullptr}};

@@ -39,6 +39,13 @@ void Py_IncRef(PyObject* object);
 void Py_DecRef(PyObject* object);
 void PyErr_GetExcInfo(PyObject** type, PyObject** value, PyObject** traceback);
 void PyErr_Clear();
+PyObject* PyObject_CallFunction(PyObject* function, const char* format, ...);
+PyObject* PyTuple_GetItem(PyObject* tuple, ssize_t index);
+long PyLong_AsLong(PyObject* number);
+PyObject* PyImport_GetModuleDict();
+int Py_IsInitialized();
+// Not of the stable ABI, but the same in every release since 3.8.
+int PySys_AddAuditHook(int (*hook)(const char* event, PyObject* arguments, void* data), void* data);
 PyObject* PyErr_SetFromErrno(PyObject* type);
 extern PyObject* PyExc_OSError;
 extern PyObject _Py_NoneStruct;

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from tiny_model import Training
 
 parser = argparse.ArgumentParser()
-for name in ("--batch_size", "--grad_accum", "--num_workers"):
+for name in ("--micro_bsz", "--grad_accum", "--num_workers"):
     parser.add_argument(name, type=int)
 parser.add_argument("--save_dir", type=Path)
 parser.add_argument("--faults", action="store_true")
@@ -28,7 +28,7 @@ def out_of_memory(unallocated):
 def inject(step, first_step):
     if step == 1 and "expandable_segments:True" not in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""):
         out_of_memory("6.10 GiB")
-    if step == 2 and args.batch_size > 4:
+    if step == 2 and args.micro_bsz > 4:
         out_of_memory("12.00 MiB")
     if step == 3 and args.num_workers > 0:
         raise RuntimeError(
@@ -54,7 +54,7 @@ for step in range(training.first_step, len(training.data)):
     if args.faults and rank == 1:
         inject(step, training.first_step)
     samples = training.data[step, rank]
-    batches = torch.utils.data.DataLoader(samples, args.batch_size, num_workers=args.num_workers)
+    batches = torch.utils.data.DataLoader(samples, args.micro_bsz, num_workers=args.num_workers)
     training.step(batches, args.grad_accum)
     training.save(step + 1)
 training.write_result()

@@ -9,7 +9,9 @@ const std::string hf = "sft.py --per_device_train_batch_size ";
 TEST(Batch, EachFrameworksExampleHolds) {
   for (const auto& framework : builtin_recipes().frameworks) {
     ASSERT_EQ(framework.example.size(), 2U) << framework.name;
-    EXPECT_EQ(Job(framework.example[0]).after(oom), framework.example[1]) << framework.name;
+    Job job(framework.example[0]);
+    if (framework.if_trainer_agrees) job.facts.trainer = {"/out", 8, 2};
+    EXPECT_EQ(job.after(oom), framework.example[1]) << framework.name;
   }
 }
 
@@ -31,27 +33,27 @@ TEST(Batch, AnAddedFlagIsAddedOnce) {
 }
 
 TEST(Batch, TheLastOfARepeatedFlagCounts) {
-  EXPECT_EQ(Job("t.py --batch_size 16 --batch_size 6 --grad_accum 1").after(oom),
-            "t.py --batch_size 16 --batch_size 3 --grad_accum 2");
+  EXPECT_EQ(Job("t.py --micro_bsz 16 --micro_bsz 6 --grad_accum 1").after(oom),
+            "t.py --micro_bsz 16 --micro_bsz 3 --grad_accum 2");
 }
 
 TEST(Batch, LeavesLookalikesAlone) {
   EXPECT_EQ(
-      Job("t.py --name batch_size=8 --eval.batch_size 8 --data.batch_size 8 "
+      Job("t.py --name micro_bsz=8 --eval.micro_bsz 8 --data.micro_bsz 8 "
           "--trainer.accumulate_grad_batches 1")
           .after(oom),
-      "t.py --name batch_size=8 --eval.batch_size 8 --data.batch_size 4 --trainer.accumulate_grad_batches 2");
+      "t.py --name micro_bsz=8 --eval.micro_bsz 8 --data.micro_bsz 4 --trainer.accumulate_grad_batches 2");
 }
 
 TEST(Batch, DoesNotShrinkTheGlobalBatchUnlessAllowed) {
-  EXPECT_THAT(Job("t.py --batch_size 8").after(oom),
-              HasSubstr("stop: lowering --batch_size would shrink the global batch"));
+  EXPECT_THAT(Job("t.py --micro_bsz 8").after(oom),
+              HasSubstr("stop: lowering --micro_bsz would shrink the global batch"));
   EXPECT_THAT(Job("pretrain.py --micro-batch-size 8").after(oom), HasSubstr("would shrink the global batch"));
   EXPECT_THAT(Job("swift sft --per_device_train_batch_size 8").after(oom),
               HasSubstr("would shrink the global batch"));
-  Job allowed("t.py --batch_size 9", auto_with("[batch]\nallow_smaller_global = true\nsmallest = 2"));
-  EXPECT_EQ(allowed.after(oom), "t.py --batch_size 4");
-  EXPECT_EQ(allowed.after(oom), "t.py --batch_size 2");
+  Job allowed("t.py --micro_bsz 9", auto_with("[batch]\nallow_smaller_global = true\nsmallest = 2"));
+  EXPECT_EQ(allowed.after(oom), "t.py --micro_bsz 4");
+  EXPECT_EQ(allowed.after(oom), "t.py --micro_bsz 2");
   EXPECT_THAT(allowed.after(oom), HasSubstr("below the policy's smallest of 2"));
 }
 
@@ -63,8 +65,8 @@ TEST(Batch, SaysWhatItCannotRead) {
 }
 
 TEST(Batch, TakesDefaultsFromTheScriptsOwnParser) {
-  EXPECT_EQ(Job("t.py").with_parser({{"--batch-size", "12"}, {"--grad-accum", "5"}}).after(oom),
-            "t.py --batch-size 6 --grad-accum 10");
+  EXPECT_EQ(Job("t.py").with_parser({{"--micro-bsz", "12"}, {"--grad-accum", "5"}}).after(oom),
+            "t.py --grad-accum 10 --micro-bsz 6");
   EXPECT_EQ(Job(hf + "8").with_parser({{"--gradient_accumulation_steps", "4"}}).after(oom),
             hf + "4 --gradient_accumulation_steps 8");
   EXPECT_THAT(Job(hf + "8").with_parser({{"--per_device_train_batch_size", "8"}}).after(oom),
@@ -83,12 +85,34 @@ TEST(Batch, UsesTheNamesThatTheUserGives) {
   EXPECT_EQ(job.after(oom), "t.py --batch_size 64 --bs 4 --acc 2");
 }
 
+TEST(Batch, ANameWithTwoMeaningsIsChangedOnlyWhereATrainerShowsWhichItHas) {
+  const auto after = [](std::optional<TrainerFacts> trainer) {
+    Job job("t.py --batch_size 32 --grad_accum 2");
+    job.facts.trainer = std::move(trainer);
+    return job.after(oom);
+  };
+  EXPECT_THAT(after({}), HasSubstr("say so with --batch-arg=--batch_size"));
+  EXPECT_THAT(after({{"/out", 8, 2}}), HasSubstr("say so with --batch-arg=--batch_size"));
+  EXPECT_EQ(after({{"/out", 32, 2}}), "t.py --batch_size 16 --grad_accum 4");
+}
+
+TEST(Batch, GrpoShrinksWhileItsGenerationBatchStays) {
+  Job kept(hf + "8 --num_generations 16");
+  for (const auto* batch : {"batch_size 4", "batch_size 2", "batch_size 1"})
+    EXPECT_THAT(kept.after(oom), HasSubstr(batch));
+  EXPECT_THAT(Job(hf + "8 --num_generations 8 --steps_per_generation 2").after(oom),
+              HasSubstr("shrink GRPO's generation batch"));
+  Job shrunk("t.py --micro_bsz 8 --num_generations 8", auto_with("batch.allow_smaller_global = true"));
+  EXPECT_THAT(shrunk.after(oom), HasSubstr("micro_bsz 4"));
+  EXPECT_THAT(shrunk.after(oom), HasSubstr("stop: GRPO needs"));
+}
+
 TEST(Batch, RecipesVeto) {
   EXPECT_THAT(Job(hf + "8").fail({.cause = oom, .phase = model::Phase::loading}).reason,
               HasSubstr("while the model was loading"));
-  Job grpo(hf + "8 --num_generations 8");
-  EXPECT_THAT(grpo.after(oom), HasSubstr("batch_size 4"));
-  EXPECT_THAT(grpo.after(oom), HasSubstr("stop: GRPO needs"));
+  Job normalising(hf + "8");
+  normalising.facts.features = {"batch-norm"};
+  EXPECT_THAT(normalising.after(oom), HasSubstr("stop: the model trains BatchNorm"));
   EXPECT_THAT(Job(hf + "8 --loss_type infonce").after(oom), HasSubstr("(veto \"in-batch-loss\")"));
   EXPECT_THAT(Job(hf + "8 --loss_type infonce", auto_with("lift_vetoes = 'in-batch-loss'")).after(oom),
               HasSubstr("batch_size 4"));
@@ -171,10 +195,10 @@ TEST(Config, RefusesAnEditThatCouldDoMoreThanItSays) {
   const auto reason = [](const std::string& yaml) {
     return Job("t.py c.yaml").with_files({{"c.yaml", yaml + "\ngrad_accum: 1"}}).after(oom);
   };
-  EXPECT_THAT(reason("batch_size: &b 8\nother: *b"), HasSubstr("YAML anchor"));
-  EXPECT_THAT(reason("teacher: {batch_size: 8}\nstudent: {batch_size: 8}"),
+  EXPECT_THAT(reason("micro_bsz: &b 8\nother: *b"), HasSubstr("YAML anchor"));
+  EXPECT_THAT(reason("teacher: {micro_bsz: 8}\nstudent: {micro_bsz: 8}"),
               HasSubstr("it is not clear whether"));
-  EXPECT_THAT(reason("defaults:\n  - model: big\nbatch_size: 8"), HasSubstr("includes other files"));
+  EXPECT_THAT(reason("defaults:\n  - model: big\nmicro_bsz: 8"), HasSubstr("includes other files"));
 }
 
 TEST(Config, HasLimits) {

@@ -20,28 +20,28 @@ std::string on_ranks(Job& job, int world, std::string* summary = nullptr) {
 }
 
 TEST(Resize, AccumulationMakesUpForLostRanksAndTheBatchNeverGrows) {
-  Job job("t.py --batch_size 8 --grad_accum 1");
+  Job job("t.py --micro_bsz 8 --grad_accum 1");
   std::string summary;
-  EXPECT_EQ(on_ranks(job, 1, &summary), "t.py --batch_size 8 --grad_accum 2");
+  EXPECT_EQ(on_ranks(job, 1, &summary), "t.py --micro_bsz 8 --grad_accum 2");
   EXPECT_EQ(summary, "on 1 rank (was 2), with batch 8 x accumulation 2, which keeps the global batch of 16");
-  EXPECT_EQ(on_ranks(job, 8), "t.py --batch_size 2 --grad_accum 1");
-  EXPECT_EQ(on_ranks(job, 2), "t.py --batch_size 8 --grad_accum 1");
+  EXPECT_EQ(on_ranks(job, 8), "t.py --micro_bsz 2 --grad_accum 1");
+  EXPECT_EQ(on_ranks(job, 2), "t.py --micro_bsz 8 --grad_accum 1");
 }
 
 TEST(Resize, WhatDoesNotDivideIsSaidAndLaterMadeGood) {
-  Job job("t.py --batch_size 4 --grad_accum 4");
+  Job job("t.py --micro_bsz 4 --grad_accum 4");
   std::string summary;
-  EXPECT_EQ(on_ranks(job, 3, &summary), "t.py --batch_size 4 --grad_accum 3");
+  EXPECT_EQ(on_ranks(job, 3, &summary), "t.py --micro_bsz 4 --grad_accum 3");
   EXPECT_THAT(summary,
               HasSubstr("makes the global batch 36 (was 32): 32 samples do not divide among 3 ranks"));
-  EXPECT_EQ(on_ranks(job, 4), "t.py --batch_size 4 --grad_accum 2");
+  EXPECT_EQ(on_ranks(job, 4), "t.py --micro_bsz 4 --grad_accum 2");
 }
 
 TEST(Resize, ABatchThatRanOutOfMemoryDoesNotComeBack) {
-  Job job("t.py --batch_size 8 --grad_accum 1");
+  Job job("t.py --micro_bsz 8 --grad_accum 1");
   on_ranks(job, 1);
-  EXPECT_EQ(job.after(Cause::gpu_oom), "t.py --batch_size 4 --grad_accum 4");
-  EXPECT_EQ(on_ranks(job, 2), "t.py --batch_size 4 --grad_accum 2");
+  EXPECT_EQ(job.after(Cause::gpu_oom), "t.py --micro_bsz 4 --grad_accum 4");
+  EXPECT_EQ(on_ranks(job, 2), "t.py --micro_bsz 4 --grad_accum 2");
 }
 
 TEST(Resize, EachFrameworkKeepsItsOwnKindOfGlobalBatch) {
@@ -57,8 +57,8 @@ TEST(Resize, EachFrameworkKeepsItsOwnKindOfGlobalBatch) {
             "t.py --micro-batch-size 2 --global-batch-size 16");
   EXPECT_EQ(after("t.py steps_per_print=9 train_batch_size=32 gradient_accumulation_steps=2", 1),
             "t.py steps_per_print=9 train_batch_size=32 gradient_accumulation_steps=4");
-  EXPECT_EQ(after("t.py --init_from=scratch --batch_size=4 --gradient_accumulation_steps=2", 4),
-            "t.py --init_from=scratch --batch_size=2 --gradient_accumulation_steps=4");
+  EXPECT_EQ(after("t.py --lr_decay_iters=9 --batch_size=4 --gradient_accumulation_steps=2", 4),
+            "t.py --lr_decay_iters=9 --batch_size=2 --gradient_accumulation_steps=4");
 }
 
 TEST(Resize, NothingIsChangedOnAGuessOrAgainstAVeto) {
@@ -69,10 +69,11 @@ TEST(Resize, NothingIsChangedOnAGuessOrAgainstAVeto) {
     return summary;
   };
   EXPECT_THAT(said("t.py"), HasSubstr("may not be kept: no batch size was found"));
-  EXPECT_THAT(said("t.py --batch_size 8"), HasSubstr("--accum-arg"));
-  EXPECT_THAT(said("t.py --batch_size 8 --grad_accum 1 --loss infonce"),
+  EXPECT_THAT(said("t.py --micro_bsz 8"), HasSubstr("--accum-arg"));
+  EXPECT_THAT(said("t.py --batch_size 8 --grad_accum 2"), HasSubstr("--batch-arg=--batch_size"));
+  EXPECT_THAT(said("t.py --micro_bsz 8 --grad_accum 1 --loss infonce"),
               HasSubstr("global batch 32 (was 16)"));
-  EXPECT_THAT(said("t.py --batch_size 8 --grad_accum 2", auto_with("batch.keep_on_resize = false")),
+  EXPECT_THAT(said("t.py --micro_bsz 8 --grad_accum 2", auto_with("batch.keep_on_resize = false")),
               HasSubstr("leaves that to the script"));
 }
 
@@ -89,7 +90,7 @@ TEST(Resize, TheGlobalBatchIsKeptWheneverItDivides) {
   EXPECT_TRUE(rc::check([] {
     const int batch = *rc::gen::inRange(1, 33);
     const int steps = *rc::gen::inRange(1, 9);
-    Job job("t.py --batch_size " + std::to_string(batch) + " --grad_accum " + std::to_string(steps));
+    Job job("t.py --micro_bsz " + std::to_string(batch) + " --grad_accum " + std::to_string(steps));
     for (int round = 0; round < 3; ++round) {
       const int world = *rc::gen::inRange(1, 17);
       const auto words = util::split(on_ranks(job, world), ' ');
@@ -134,6 +135,7 @@ TEST(Vetting, AllThatAPolicyDecidesPasses) {
     Job job(framework.example.front() + " --num_workers 4 --backend nccl --output_dir /out",
             auto_with("max_restarts = 99"));
     job.facts.environment = {{"PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64"}};
+    if (framework.if_trainer_agrees) job.facts.trainer = {"/out", 8, 2};
     job.with_checkpoint("/out/checkpoint-4");
     EXPECT_TRUE(job.fail(Cause::gpu_oom, {Hint::fragmentation}).relaunch);
     std::vector<Cause> causes = {Cause::gpu_oom, Cause::host_oom, Cause::cuda_illegal_access};
@@ -147,7 +149,7 @@ TEST(Vetting, AllThatAPolicyDecidesPasses) {
 }
 
 TEST(Vetting, WhatAPolicyCouldNotHaveChosenIsNamed) {
-  Job job("t.py --batch_size 8 --output_dir /out", preset("oom"));
+  Job job("t.py --micro_bsz 8 --output_dir /out", preset("oom"));
   job.with_checkpoint("/out/checkpoint-4")
       .with_checkpoint("/out/../x/checkpoint-1")
       .with_checkpoint("/out/t.py");

@@ -64,6 +64,16 @@ TEST(Gloo, IsSkippedForAPipelineAndNeedsTheProbeOrAFlag) {
   EXPECT_EQ(outcome("t.py --backend=nccl", false), "t.py --backend=gloo");
 }
 
+TEST(Gloo, IsSkippedForDTensorOnCuda) {
+  std::vector<Job> jobs = {Job("t.py --fsdp_version 2"), Job("t.py"), Job("t.py")};
+  jobs[1].facts.features = {"dtensor-on-cuda"};
+  jobs[2].facts.failure_text =
+      "/x/torch/distributed/fsdp/_fully_shard/_fsdp_collectives.py in foreach_all_gather\n";
+  for (auto& job : jobs)
+    EXPECT_THAT(job.fail(Cause::incompatible_stack, {Hint::nccl_missing}).reason,
+                HasSubstr("DTensor or FSDP2"));
+}
+
 TEST(DebugRerun, HappensOnceAndIsNotKept) {
   Job job("t.py");
   job.fail(Cause::cuda_device_assert);
@@ -165,6 +175,7 @@ TEST(Resume, WithAnotherBatchNeedsTheProbe) {
 TEST(Resume, AFirstCheckpointThatWasNeverFinishedLosesNothing) {
   Job job(trainer_command);
   job.with_checkpoint("/out/checkpoint-1", "it lacks trainer_state.json").facts.trainer = {"/out", 2, 1};
+  job.facts.checkpoints.back().never_finished = true;
   EXPECT_EQ(job.after(Cause::killed), trainer_command);
   EXPECT_EQ(job.last.adjustments.resume.avoid, "/out/checkpoint-1");
 }

@@ -28,7 +28,7 @@ Policy any_policy() {
 
 TEST(Property, AnyPolicyEndsWithinItsCapAndEvenWithoutOne) {
   EXPECT_TRUE(rc::check([] {
-    Job job("t.py --batch_size 64 --grad_accum 3 --num_workers 16", any_policy());
+    Job job("t.py --micro_bsz 64 --grad_accum 3 --num_workers 16", any_policy());
     const auto causes = std::to_array(
         {Cause::gpu_oom, Cause::nccl_error, static_cast<Cause>(up_to(static_cast<int>(Cause::unknown)))});
     while (job.fail(causes.at(up_to(2)), {static_cast<Hint>(up_to(7))}).relaunch) {
@@ -57,11 +57,11 @@ Words spell(int form, const std::string& name, int64_t value) {
 Words other_arguments() {
   Words words;
   for (int count = up_to(3); count > 0; --count) {
-    const auto value = up_to(1) == 0 ? one_of({"8", "-1", "", "batch_size=8", "a b"})
+    const auto value = up_to(1) == 0 ? one_of({"8", "-1", "", "micro_bsz=8", "a b"})
                                      : "x" + *rc::gen::arbitrary<std::string>();
     words.insert(
         words.end(),
-        {one_of({"--lr", "--per_device_eval_batch_size", "--val.batch_size", "-n", "--batch_size_warmup"}),
+        {one_of({"--lr", "--per_device_eval_batch_size", "--val.micro_bsz", "-n", "--micro_bsz_warmup"}),
          value});
   }
   return words;
@@ -78,8 +78,8 @@ int64_t expected_batch(int64_t batch, int64_t samples) {
 
 TEST(Property, TheRewriteKeepsTheGlobalBatchAndEveryOtherArgument) {
   EXPECT_TRUE(rc::check([] {
-    const auto name = one_of(
-        {"per_device_train_batch_size", "per-device-train-batch-size", "batch_size", "data.batch_size"});
+    const auto name =
+        one_of({"per_device_train_batch_size", "per-device-train-batch-size", "micro_bsz", "data.micro_bsz"});
     const std::array forms = {up_to(2), up_to(2)};
     const std::array others = {other_arguments(), other_arguments(), other_arguments()};
     const auto command = [&](int64_t batch, int64_t accumulation) {
@@ -108,13 +108,13 @@ TEST(Property, TheRewriteKeepsTheGlobalBatchAndEveryOtherArgument) {
 TEST(Property, ACopyOfAConfigKeepsEveryOtherByte) {
   EXPECT_TRUE(rc::check([] {
     const auto filler = [] {
-      return one_of({"", "# batch_size: 8 é😀\n", "lr: 1e-5\n", "tags: [8, {batch_size: 8}]\n",
-                     "note: |\n  batch_size: 8\n", "eval:\n  batch_size: 8\n"});
+      return one_of({"", "# micro_bsz: 8 é😀\n", "lr: 1e-5\n", "tags: [8, {micro_bsz: 8}]\n",
+                     "note: |\n  micro_bsz: 8\n", "eval:\n  micro_bsz: 8\n"});
     };
     const std::array fillers = {filler(), filler(), filler()};
     const auto quote = one_of({"", "\""});
     const auto text = [&](int64_t batch, int64_t accumulation) {
-      return fillers[0] + "train:\n  batch_size: " + quote + std::to_string(batch) + quote + " # 8\n" +
+      return fillers[0] + "train:\n  micro_bsz: " + quote + std::to_string(batch) + quote + " # 8\n" +
              fillers[1] + "grad_accum:   " + std::to_string(accumulation) + "\n" + fillers[2];
     };
     const int64_t batch = up_to(300, 2);

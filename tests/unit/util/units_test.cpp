@@ -21,6 +21,8 @@ TEST(Units, PrintAsPeopleSayThem) {
   EXPECT_EQ(format_duration(Seconds(0.44)), "0.4 s");
   EXPECT_EQ(format_duration(Seconds(300)), "5 min");
   EXPECT_EQ(format_duration(Seconds(11100)), "3 h 5 min");
+  EXPECT_EQ(format_count(999), "999");
+  EXPECT_EQ(format_count(1234567), "1,234,567");
   EXPECT_EQ(format_bytes(1536), "1.5 KiB");
   EXPECT_EQ(format_bytes(371ULL << 30U), "371 GiB");
 }

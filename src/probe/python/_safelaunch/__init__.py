@@ -9,9 +9,11 @@ from __future__ import annotations
 import os
 
 from . import (
+    adapters,
     channel,
     environment,
     failures,
+    files,
     hooks,
     identity,
     native,
@@ -35,10 +37,10 @@ def start() -> None:
         return
     if not _hooked:
         _hooked = True
-        for part in (failures, position, torch_hooks, network, relaunch):
+        for part in (failures, position, torch_hooks, network, relaunch, adapters):
             hooks.quietly(part.install)
     if not deferred:
-        for part in (failures, torch_hooks, relaunch):
+        for part in (failures, torch_hooks, relaunch, files):
             hooks.quietly(part.attach)
     if native.library and not is_warm_fork:
         native.library.trim()

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from . import native
+from . import hooks, native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,8 +137,8 @@ def send(event: str, attached: int | None = None, /, **fields: object) -> None:
         with _lock:
             for fd in fds:
                 _write(fd, line, attached)
-    except (OSError, ValueError, MemoryError, RecursionError):
-        pass
+    except (OSError, ValueError, MemoryError, RecursionError) as error:
+        hooks.pass_on_if_signal(error)
 
 
 def ask(address: str, event: str, /, **fields: object) -> str:

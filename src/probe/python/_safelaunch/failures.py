@@ -71,6 +71,8 @@ def report(error: BaseException | None, seen: str, fatal: bool = False) -> None:
         earlier = _predecessor(earlier)
 
     identity.report_spawn_index()
+    for callback in hooks.on_failure:
+        callback()
     channel.send(
         "exception",
         id=id(error),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import sys
 
 TYPE_CHECKING = False
@@ -14,12 +15,26 @@ _before: dict[str, list[Callable[[], object]]] = {}
 _after: dict[str, list[Callable[[ModuleType], object]]] = {}
 
 
+# Called when an exception is about to end the script.
+on_failure: list[Callable[[], object]] = []
+
+
+def pass_on_if_signal(error: Exception) -> None:
+    """A signal handler of the script's can run in the middle of our code, and what it raises is not ours."""
+    handlers = {getattr(_signal.getsignal(number), "__code__", None) for number in range(1, 32)}
+    traceback = error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code in handlers:
+            raise error
+        traceback = traceback.tb_next
+
+
 def quietly(function: Callable[..., object], *arguments: object) -> None:
     """The probe's own errors must not reach the script."""
     try:
         function(*arguments)
-    except Exception:
-        return
+    except Exception as error:
+        pass_on_if_signal(error)
 
 
 class _ImportWatcher:
@@ -85,11 +100,14 @@ class Call:
     """The arguments of one call to a wrapped function, by name."""
 
     def __init__(self, names: Sequence[str], positional: Sequence[object], named: dict[str, object]) -> None:
+        self.names = names
         self._names = list(names[: len(positional)])
         self.positional = list(positional)
         self.named = named
         # Runs once the call has ended, in whatever way.
         self.finally_: Callable[[], object] | None = None
+        # What the callback before leaves for the one after.
+        self.memo: Any = None
 
     def get(self, name: str) -> Any:
         return self.positional[self._names.index(name)] if name in self._names else self.named.get(name)
@@ -108,7 +126,7 @@ def _names_of_arguments(function: Any) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount] if code else ()
 
 
-def _replace(owner: Any, name: str, wrapper: Any) -> None:
+def replace(owner: Any, name: str, wrapper: Any) -> None:
     """Puts the wrapper in the function's place, with its name and attributes."""
     original = getattr(owner, name)
     vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
@@ -121,7 +139,7 @@ def _replace(owner: Any, name: str, wrapper: Any) -> None:
     setattr(owner, name, wrapper)
 
 
-def _leave_traceback(error: BaseException) -> None:
+def leave_traceback(error: BaseException) -> None:
     """Drops the wrapper's own frame. Before Python 3.11, `raise` puts it back."""
     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
@@ -147,7 +165,7 @@ def wrap(
         try:
             result = original(*call.positional, **call.named)
         except BaseException as error:
-            _leave_traceback(error)
+            leave_traceback(error)
             raise
         finally:
             if call.finally_:
@@ -156,9 +174,25 @@ def wrap(
             quietly(after, call, result)
         return result
 
-    _replace(owner, name, wrapper)
+    replace(owner, name, wrapper)
     # torch.compile then breaks its graph here, as it does at the original, and does not trace us.
     wrapper._torchdynamo_disable = True  # type: ignore[attr-defined]
+
+
+def precede(owner: object, name: str, before: Callable[..., object]) -> None:
+    """A cheaper wrap, for a function that is called in every step. `before` gets its positional arguments, and
+    must not raise."""
+    original = getattr(owner, name)
+
+    def wrapper(*positional: object, **named: object) -> object:
+        before(*positional)
+        try:
+            return original(*positional, **named)
+        except BaseException as error:
+            leave_traceback(error)
+            raise
+
+    replace(owner, name, wrapper)
 
 
 def follow(owner: object, name: str, after: Callable[..., object]) -> None:
@@ -169,12 +203,12 @@ def follow(owner: object, name: str, after: Callable[..., object]) -> None:
         try:
             result = original(*positional, **named)
         except BaseException as error:
-            _leave_traceback(error)
+            leave_traceback(error)
             raise
         try:
             after(result, *positional, **named)
-        except Exception:
-            return result
+        except Exception as error:
+            pass_on_if_signal(error)
         return result
 
-    _replace(owner, name, wrapper)
+    replace(owner, name, wrapper)

@@ -18,6 +18,7 @@ _MOST_FRAMES = 200
 _OWN_FOLDER = os.path.dirname(__file__)
 
 _main_thread = _thread.get_ident()
+joined_as: int | None = None
 # The ids of the process that started the probe, and of the one that has told its index.
 _started_as = _spawn_reported_by = 0
 
@@ -65,6 +66,10 @@ def introduction(forked: bool) -> dict[str, object]:
         "interpreter": sys.executable,
         **from_environment(),
     }
+
+
+def rank() -> int:
+    return joined_as if joined_as is not None else _number("RANK") or _number("LOCAL_RANK") or 0
 
 
 def from_environment() -> dict[str, object]:

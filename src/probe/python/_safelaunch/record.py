@@ -1,6 +1,6 @@
 """This process's record, in memory that the launcher reads without the GIL and after a SIGKILL.
 
-The launcher's half is src/probe/record.cpp, which describes the layout.
+The launcher's half is src/probe/record.cpp, which describes each field.
 """
 
 from __future__ import annotations
@@ -10,20 +10,46 @@ import os
 from . import channel, native
 
 # The header's fields, each a 64-bit number.
-_IN_USE, NETWORK_BYTES = range(2)
-_SIZE = 4096
+(
+    _IN_USE,
+    NETWORK_BYTES,
+    CLOCK,
+    STEPS_AT_START,
+    STEPS,
+    TOTAL_STEPS,
+    STEP_ENDED_NS,
+    STEP_LENGTH_NS,
+    SAMPLES_PER_STEP,
+    BATCHES,
+    BATCH_IN_USE,
+    BATCHES_AHEAD,
+    TRAINING_DATASET,
+) = range(13)
+# The values of CLOCK.
+NO_CLOCK, COUNTS_FROM_ONE, COUNTS_FROM_ELSEWHERE, MISSES_STEPS = range(4)
 
-_header = memoryview(bytearray(_SIZE)).cast("q")
+HEADER_BYTES = 512
+SLOTS = 256
+SLOT_BYTES = 4608
+
+memory = memoryview(bytearray(HEADER_BYTES))
+_header = memory.cast("q")
 
 
 def header() -> memoryview:
     """Made on first use. A forked child finds its parent's wiped, and so makes one of its own."""
-    global _header
+    global memory, _header
     if not _header[_IN_USE]:
         _header[_IN_USE] = 1
-        fd, memory = native.library.share(_SIZE)
-        _header = memory.cast("q")
+        fd, memory = native.library.share(HEADER_BYTES + SLOTS * SLOT_BYTES)
+        _header = memory[:HEADER_BYTES].cast("q")
         _header[_IN_USE] = 1
         channel.send("record", fd)
         os.close(fd)
     return _header
+
+
+def step() -> tuple[int | None, bool]:
+    """How many steps this process knows to be finished, and whether that count is the job's own."""
+    clock = _header[CLOCK]
+    return None if clock in (NO_CLOCK, MISSES_STEPS) else _header[STEPS], clock == COUNTS_FROM_ONE

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 NEWEST_KNOWN_STORE = (2, 16)
 
 
-def _release() -> tuple[int, ...]:
+def release() -> tuple[int, ...]:
     return tuple(int(part) for part in sys.modules["torch.version"].__version__.split(".")[:2])
 
 
@@ -38,7 +38,7 @@ def _take_over_unknown_store() -> None:
     served_by_launcher = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     if (
         served_by_launcher
-        and _release() > NEWEST_KNOWN_STORE
+        and release() > NEWEST_KNOWN_STORE
         and channel.ask(next(iter(channel.launchers())), "store", port=os.environ["MASTER_PORT"]) == "yes"
     ):
         os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "False"
@@ -60,7 +60,7 @@ def _before_joining(call: hooks.Call) -> None:
     channel.send("rendezvous", **known)
     # A forked rank has not imported torch itself.
     position.start_answering()
-    hooks.quietly(timeouts.set_nccl_variables, _release())
+    hooks.quietly(timeouts.set_nccl_variables, release())
     hooks.quietly(_write_whole_lines)
     _take_over_unknown_store()
 
@@ -68,6 +68,7 @@ def _before_joining(call: hooks.Call) -> None:
 def _hook_process_groups(c10d: ModuleType) -> None:
     def after_joining(_call: hooks.Call, _result: object) -> None:
         collectives.start_observing()
+        identity.joined_as = c10d.get_rank()
         channel.send(
             "joined",
             rank=c10d.get_rank(),

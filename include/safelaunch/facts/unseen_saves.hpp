@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "safelaunch/policy/facts.hpp"
+#include "safelaunch/policy/recipes.hpp"
+
+namespace safelaunch::facts {
+
+/// A sign that the job saved something in a way that no probe sees, such as native code or `cp`; empty if
+/// there is none. It goes by the times of files, so it is only a reason not to start over, and never makes a
+/// file ours. `unwatched_bytes` is what ranks without a probe wrote to disks.
+std::string find_unseen_save(const policy::Facts& facts, const policy::Recipes& recipes,
+                             const std::filesystem::path& directory, uint64_t unwatched_bytes);
+
+}  // namespace safelaunch::facts

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <set>
+
+#include "safelaunch/policy/facts.hpp"
+#include "safelaunch/policy/save_log.hpp"
+
+namespace safelaunch::policy {
+
+/// Keeps a relaunch from harming the run's checkpoints until it has loaded the newest complete one.
+class Guard {
+ public:
+  explicit Guard(const Facts& facts);
+
+  /// Why the worker must be stopped before it does this; empty if it may.
+  std::string objection_to(const FileEvent& event);
+  /// For a file that a program without a probe has removed.
+  [[nodiscard]] std::string objection_to_loss_of(const std::string& path) const;
+
+  /// Nothing is guarded any longer.
+  [[nodiscard]] bool is_lifted() const { return is_lifted_; }
+  /// Of the checkpoint that was loaded.
+  [[nodiscard]] std::optional<int64_t> resumed_step() const { return resumed_step_; }
+
+  /// The files and folders of the complete checkpoints.
+  [[nodiscard]] const std::set<std::string>& kept() const { return kept_; }
+  /// Those whose loading lifts the guard.
+  [[nodiscard]] std::vector<std::string> to_load() const;
+
+ private:
+  [[nodiscard]] const std::string* kept_within(const std::string& path) const;
+  [[nodiscard]] std::string objection_to_writing(const model::SavedFile& file) const;
+  std::string objection_to_training();
+  [[nodiscard]] std::string with_advice(const std::string& what) const;
+
+  std::string newest_;
+  std::set<std::string> kept_;
+  std::set<std::string> kept_families_;
+  std::set<std::string> folder_families_;
+  /// With the step of each.
+  std::map<std::string, std::optional<int64_t>> to_load_;
+  bool started_afresh_;
+  /// The job also writes in a way that we cannot see, and so cannot stop in time.
+  bool has_unseen_writer_;
+  /// Where the script took its optimizer's state from, if not from the newest checkpoint.
+  std::string strayed_to_;
+  bool is_lifted_ = false;
+  std::optional<int64_t> resumed_step_;
+};
+
+}  // namespace safelaunch::policy

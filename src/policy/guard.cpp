@@ -1,0 +1,133 @@
+#include "safelaunch/policy/guard.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "safelaunch/policy/checkpoints.hpp"
+
+namespace safelaunch::policy {
+namespace {
+
+std::string folder_family_of(const std::string& path) {
+  return family_of(std::filesystem::path(path).parent_path().string());
+}
+
+/// Whether a script that loads this one has lost nothing against the newest.
+bool is_as_new(const Checkpoint& one, const Checkpoint& newest) {
+  if (one.worth < std::min(newest.worth, Worth::weights)) return false;
+  if (one.step && newest.step && one.attempt == newest.attempt) return one.step >= newest.step;
+  return std::pair(one.attempt, one.written_at) >= std::pair(newest.attempt, newest.written_at);
+}
+
+}  // namespace
+
+Guard::Guard(const Facts& facts)
+    : started_afresh_(facts.started_afresh), has_unseen_writer_(!facts.unseen_save.empty()) {
+  const auto* newest = newest_complete(facts.checkpoints);
+  if (newest == nullptr) return;
+  newest_ = newest->path;
+  std::map<std::string, const Checkpoint*> complete;
+  for (const auto& checkpoint : facts.checkpoints) {
+    if (!checkpoint.defect.empty() && checkpoint.defect != out_of_sight) continue;
+    complete[checkpoint.path] = &checkpoint;
+    kept_.insert(checkpoint.path);
+    folder_families_.insert(folder_family_of(checkpoint.path));
+    if (is_as_new(checkpoint, *newest)) to_load_[checkpoint.path] = checkpoint.step;
+  }
+  // With no steps to go by, the files of one save cannot be told from those of the next.
+  std::map<std::pair<std::string, int>, const model::SavedFile*> latest_of_family;
+  for (const auto& file : facts.files) {
+    const auto found = complete.find(file.part_of);
+    if (found == complete.end()) continue;
+    const auto& checkpoint = *found->second;
+    kept_.insert(file.path);
+    if (worth_of(file) >= Worth::named) kept_families_.insert(family_of(file.path));
+    // Scripts read a marker or a list of settings just to look at a checkpoint.
+    const bool is_state = file.content != model::SavedFile::Content::text || file.path == checkpoint.path;
+    if (is_state && to_load_.contains(checkpoint.path)) to_load_[file.path] = checkpoint.step;
+    if (!is_state || file.step || !checkpoint.format.empty() || is_named_best(file.path)) continue;
+    auto& latest = latest_of_family[{family_of(file.path), file.rank}];
+    if (latest == nullptr || std::tie(latest->attempt, latest->at) < std::tie(file.attempt, file.at))
+      latest = &file;
+  }
+  for (const auto* file : latest_of_family | std::views::values) {
+    if (!newest->step && worth_of(*file) >= std::min(newest->worth, Worth::weights)) to_load_[file->path];
+  }
+}
+
+std::vector<std::string> Guard::to_load() const {
+  const auto paths = to_load_ | std::views::keys;
+  return {paths.begin(), paths.end()};
+}
+
+const std::string* Guard::kept_within(const std::string& path) const {
+  for (auto entry = kept_.lower_bound(path); entry != kept_.end() && entry->starts_with(path); ++entry) {
+    if (is_within(*entry, path)) return &*entry;
+  }
+  return nullptr;
+}
+
+std::string Guard::with_advice(const std::string& what) const {
+  return fmt::format("{}: have it load {} when it starts, or set resume.allow_start_over in a policy", what,
+                     newest_);
+}
+
+std::string Guard::objection_to_loss_of(const std::string& path) const {
+  return with_advice(
+      fmt::format("the command removed {} before it had resumed, and safelaunch has put it back", path));
+}
+
+std::string Guard::objection_to_writing(const model::SavedFile& file) const {
+  if (kept_.contains(file.path))
+    return with_advice("the script started afresh, and was about to overwrite " + file.path);
+  const bool holds_training = (file.weights || file.optimizer) && file.step != 0;
+  if ((file.step != 0 && kept_families_.contains(family_of(file.path))) ||
+      (holds_training && folder_families_.contains(folder_family_of(file.path))))
+    return with_advice(fmt::format(
+        "the script started afresh, and was about to save {} among this run's checkpoints", file.path));
+  return "";
+}
+
+std::string Guard::objection_to_training() {
+  if (newest_.empty()) {
+    is_lifted_ = !started_afresh_ || strayed_to_.empty();
+    return is_lifted_ ? ""
+                      : fmt::format(
+                            "the script resumed from {}, which this run did not write: give each run a "
+                            "folder of its own",
+                            strayed_to_);
+  }
+  if (!strayed_to_.empty())
+    return with_advice(
+        fmt::format("the script resumed from {}, which is not this run's newest checkpoint", strayed_to_));
+  return has_unseen_writer_
+             ? with_advice("the script started afresh, and would have overwritten its checkpoints")
+             : "";
+}
+
+std::string Guard::objection_to(const FileEvent& event) {
+  using enum FileEvent::Kind;
+  const auto& path = event.file.path;
+  if (is_lifted_) return "";
+  if (event.kind == loaded || event.kind == resumed) {
+    const auto found = to_load_.find(path);
+    is_lifted_ = found != to_load_.end();
+    if (is_lifted_) resumed_step_ = found->second;
+    if (!is_lifted_ && event.kind == resumed) strayed_to_ = path;
+    return "";
+  }
+  if (event.kind == trains) return objection_to_training();
+  if (event.kind == write || event.kind == check) return objection_to_writing(event.file);
+  if (event.kind != remove && event.kind != rename) return "";
+  if (const auto* lost = event.kind == rename ? kept_within(event.to) : nullptr)
+    return with_advice("the script started afresh, and was about to overwrite " + *lost);
+  const auto* lost = kept_within(path);
+  return lost == nullptr ? ""
+                         : with_advice(fmt::format("the script was about to {} {} before it had resumed",
+                                                   event.kind == remove ? "delete" : "move away", *lost));
+}
+
+}  // namespace safelaunch::policy

@@ -1,0 +1,300 @@
+"""Keeps the indices and shapes of each batch in the record, and says which batch is in use.
+
+No content of a sample is read.
+"""
+
+from __future__ import annotations
+
+import _struct
+import _thread
+import sys
+from typing import Any, Iterator
+
+from .. import hooks, identity, record
+from ..record import BATCH_IN_USE, BATCHES, HEADER_BYTES, SLOT_BYTES, SLOTS
+from . import _off, clock, switch_off
+
+_NAME = "loaders"
+_torch: Any = sys.modules["torch"]
+# A slot has the batch's number, its dataset, its samples, and the sizes of the two parts that follow.
+_SLOT_HEAD = _struct.Struct("qqiii4x")
+_MOST_INDICES = 512
+_SHAPES_AT = _SLOT_HEAD.size + 8 * _MOST_INDICES
+_MOST_TENSORS = 16
+_LOADING = -1
+_MOST_AHEAD = 4
+
+# The number of a batch in the record, its dataset, its samples, and whether it is its loader's last.
+Batch = Any
+# By the id of what accelerate has yielded, for an adapter that meets that object again.
+yielded: dict[int, Batch] = {}
+# While accelerate fetches, which it does a batch ahead of the script.
+_fetched_ahead: list[Batch] | None = None
+# An adapter says when a batch is used.
+use_is_told = False
+_latest: _Loader | None = None
+
+
+class _Loader:
+    """What we know of one iterator of a DataLoader."""
+
+    def __init__(self, iterator: Any) -> None:
+        dataset = iterator._dataset
+        self.dataset = id(dataset)
+        # An index into a random_split() says nothing to the user, so it is followed down to their dataset.
+        self.subsets: list[Any] = []
+        while type(dataset) is _torch.utils.data.Subset and isinstance(dataset.indices, (list, range, tuple)):
+            self.subsets.append(dataset.indices)
+            dataset = dataset.dataset
+        self.has_indices = iterator._dataset_kind == 0
+        self.has_workers = iterator._num_workers > 0
+        # Another sampler may draw random numbers to find its length.
+        samplers = (iterator._index_sampler, getattr(iterator._index_sampler, "sampler", None))
+        is_plain = self.has_indices and all(
+            type(each).__module__.startswith("torch.utils.data") for each in samplers
+        )
+        self.length = len(samplers[0]) if is_plain else None
+        # The indices that workers are loading, by their task's number.
+        self.tasks: dict[int, Any] = {}
+        self.number = 0
+        self.indices: Any = ()
+        # The batches fetched since the last step, and before the first step and in the second.
+        self.fetches = 0
+        self.first_fetches: list[int] = []
+
+
+def _loader_of(iterator: Any) -> _Loader:
+    try:
+        return iterator._safelaunch  # type: ignore[no-any-return]
+    except AttributeError:
+        loader = iterator._safelaunch = _Loader(iterator)
+        return loader
+
+
+def _write_indices(loader: _Loader, indices: Any) -> None:
+    """Makes it the batch in use, as one that is still loading."""
+    header = record.header()
+    number = header[BATCHES] = header[BATCHES] + 1
+    at = HEADER_BYTES + number % SLOTS * SLOT_BYTES
+    loader.number, loader.indices = number, indices
+    shown = indices[:_MOST_INDICES]
+    try:
+        for subset in loader.subsets:
+            shown = [subset[index] for index in shown]
+        _struct.pack_into(f"{len(shown)}q", record.memory, at + _SLOT_HEAD.size, *shown)
+    except (_struct.error, TypeError, IndexError):
+        shown = ()  # Its keys are no numbers.
+    _SLOT_HEAD.pack_into(record.memory, at, number, loader.dataset, len(indices), len(shown), _LOADING)
+    header[BATCH_IN_USE] = number
+
+
+def _describe(value: Any, name: str, lines: list[str], depth: int) -> None:
+    if isinstance(value, _torch.Tensor):
+        if not value.is_nested:
+            lines.append(f"{name}\t{[*value.shape]}")
+    elif depth:
+        kind = type(value)
+        # transformers' BatchEncoding is a UserDict.
+        items = value if isinstance(value, dict) else getattr(value, "__dict__", {}).get("data", value)
+        if isinstance(items, dict):
+            pairs = zip(range(_MOST_TENSORS), dict.items(items))
+            for _, (key, item) in pairs:
+                _describe(item, f"{name}.{key}" if name else key, lines, depth - 1)
+        elif kind is list or isinstance(value, tuple):
+            for key, item in zip(getattr(kind, "_fields", range(_MOST_TENSORS)), value):
+                _describe(item, f"{name}.{key}" if name else key, lines, depth - 1)
+
+
+def _write_shapes(number: int, dataset: int, samples: int, data: object) -> int:
+    """Returns the samples, which without indices are the first tensor's first dimension."""
+    lines: list[str] = []
+    _describe(data, "", lines, 2)
+    if not samples and lines:
+        samples = int(lines[0].rpartition("[")[2].replace("]", ",").partition(",")[0] or 0)
+    text = "\n".join(lines).encode("utf-8", "replace")[: SLOT_BYTES - _SHAPES_AT]
+    at = HEADER_BYTES + number % SLOTS * SLOT_BYTES
+    memory = record.memory
+    memory[at + _SHAPES_AT : at + _SHAPES_AT + len(text)] = text
+    _SLOT_HEAD.pack_into(
+        memory, at, number, dataset, samples, _SLOT_HEAD.unpack_from(memory, at)[3], len(text)
+    )
+    return samples
+
+
+def use(batch: Batch) -> None:
+    record.header()[BATCH_IN_USE] = batch[0]
+    clock.use_samples(*batch[1:])
+
+
+def use_object(data: object) -> None:
+    """For an adapter that sees a batch go into the model. One that we do not know has only its shapes."""
+    batch = yielded.pop(id(data), None)
+    if batch is None:
+        header = record.header()
+        number = header[BATCHES] = header[BATCHES] + 1
+        _SLOT_HEAD.pack_into(
+            record.memory, HEADER_BYTES + number % SLOTS * SLOT_BYTES, number, 0, 0, 0, _LOADING
+        )
+        batch = (number, 0, _write_shapes(number, 0, 0, data), None)
+    use(batch)
+
+
+def note_step(several: bool) -> None:
+    """Plain torch: a script that fetched more before its first step than in its second keeps batches ahead."""
+    header = record.header()
+    loader = _latest
+    if loader is not None and len(loader.first_fetches) < 2:
+        loader.first_fetches.append(loader.fetches)
+        loader.fetches = 0
+        if len(loader.first_fetches) == 2:
+            ahead = loader.first_fetches[0] - loader.first_fetches[1]
+            # Far more are batches that it skipped as it resumed.
+            header[record.BATCHES_AHEAD] = ahead if 0 < ahead <= _MOST_AHEAD else 0
+    if not several and not header[record.BATCHES_AHEAD]:
+        header[BATCH_IN_USE] = 0
+
+
+def _after_drawing(indices: Any, iterator: Any) -> None:
+    loader = _loader_of(iterator)
+    if not loader.has_indices:
+        indices = ()
+    elif not isinstance(indices, (list, tuple)):
+        indices = (indices,) if isinstance(indices, int) else ()
+    if loader.has_workers:
+        # Workers that persist number each epoch's tasks anew.
+        if iterator._send_idx == 0:
+            loader.tasks.clear()
+        loader.tasks[iterator._send_idx] = indices
+    else:
+        _write_indices(loader, indices)
+
+
+def _before_fetching(iterator: Any) -> _Loader:
+    loader = _loader_of(iterator)
+    if loader.has_workers:
+        _write_indices(loader, loader.tasks.get(iterator._rcvd_idx, ()))
+    return loader
+
+
+def _take_task(loader: _Loader, iterator: Any) -> None:
+    """The one that the iterator has just handed over, which need not be the one that it was to wait for."""
+    done = [task for task in loader.tasks if task not in iterator._task_info]
+    for task in done:
+        indices = loader.tasks.pop(task)
+    if done and indices is not loader.indices:
+        _write_indices(loader, indices)
+
+
+def _after_fetching(loader: _Loader, iterator: Any, data: object) -> None:
+    global _latest
+    if loader.has_workers:
+        _take_task(loader, iterator)
+    samples = _write_shapes(loader.number, loader.dataset, len(loader.indices), data)
+    is_last = None if loader.length is None else iterator._num_yielded >= loader.length
+    batch = (loader.number, loader.dataset, samples, is_last)
+    if _fetched_ahead is not None:
+        _fetched_ahead.append(batch)
+    elif _thread.get_ident() != identity.main_thread():
+        # A thread that fetches can be any number of batches ahead.
+        forget_batch()
+    elif not use_is_told:
+        _latest = loader
+        loader.fetches += 1
+        clock.use_samples(*batch[1:])
+
+
+def _after_error(loader: _Loader, iterator: Any, error: BaseException) -> None:
+    if isinstance(error, StopIteration):
+        forget_batch()
+    elif loader.has_workers:
+        _take_task(loader, iterator)
+
+
+def hook(module: Any) -> None:
+    kind = module._BaseDataLoaderIter
+    fetch = kind.__next__
+
+    def __next__(self: Any) -> Any:
+        loader = None
+        try:
+            loader = None if _NAME in _off else _before_fetching(self)
+        except Exception as error:
+            _switch_off(error)
+        try:
+            data = fetch(self)
+        except BaseException as error:
+            if loader:
+                hooks.quietly(_after_error, loader, self, error)
+            hooks.leave_traceback(error)
+            raise
+        try:
+            if loader:
+                _after_fetching(loader, self, data)
+        except Exception as error:
+            _switch_off(error)
+        return data
+
+    hooks.follow(kind, "_next_index", _after_drawing)
+    hooks.replace(kind, "__next__", __next__)
+
+
+def _switch_off(error: Exception) -> None:
+    switch_off(_NAME, error)
+    hooks.quietly(forget_batch)
+
+
+def _note_yield(data: object, fetched: list[Batch], is_last: bool) -> None:
+    global _latest
+    del fetched[:-2]
+    number, dataset, samples, _ = fetched[-1 if is_last else -2]
+    batch = (number, dataset, samples, is_last)
+    _latest = None
+    if not use_is_told:
+        use(batch)
+        return
+    record.header()[BATCH_IN_USE] = number
+    if len(yielded) >= SLOTS:
+        del yielded[next(iter(yielded))]
+    yielded.pop(id(data), None)
+    yielded[id(data)] = batch
+
+
+def _following(loader: Any, batches: Any, is_shard: bool) -> Iterator[Any]:
+    global _fetched_ahead
+    fetched: list[Batch] = []
+    while True:
+        outer, _fetched_ahead = _fetched_ahead, fetched
+        try:
+            data = [next(batches)]
+        except StopIteration:
+            return
+        except BaseException as error:
+            hooks.leave_traceback(error)
+            raise
+        finally:
+            _fetched_ahead = outer
+        if is_shard:
+            hooks.quietly(_note_yield, data[0], fetched, loader.end_of_dataloader)
+        else:
+            # Rank 0 loads for all, and each rank gets a slice.
+            fetched.clear()
+            hooks.quietly(forget_batch)
+        # Popped, so that this frame keeps no tensor alive.
+        yield data.pop()
+
+
+def forget_batch() -> None:
+    record.header()[BATCH_IN_USE] = 0
+
+
+def hook_accelerate(module: Any) -> None:
+    def follow(kind: Any) -> None:
+        iterate = kind.__iter__
+
+        def __iter__(self: Any) -> Iterator[Any]:
+            return _following(self, iterate(self), kind is module.DataLoaderShard)
+
+        hooks.replace(kind, "__iter__", __iter__)
+
+    follow(module.DataLoaderShard)
+    follow(module.DataLoaderDispatcher)

@@ -1,0 +1,129 @@
+"""transformers' Trainer, 4 and 5, and so TRL, LLaMA-Factory and ms-swift.
+
+After a relaunch it also holds the Trainer to the batch and the checkpoint that the launcher chose.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import files, hooks, relaunch
+from . import clock, loaders, safely, wrap
+
+_NAME = "trainer"
+
+# The Trainer that the orders are about, from its train() until its first step.
+_ordered: Any = None
+_resumed_from = ""
+_followed: set[type] = set()
+
+
+def _orders() -> dict[str, Any]:
+    return relaunch.orders.get("trainer", {})  # type: ignore[no-any-return]
+
+
+def _before_train(call: hooks.Call) -> None:
+    global _resumed_from
+    trainer = call.get("self")
+    _resumed_from, clock.owner, loaders.use_is_told = "", _NAME, True
+    call.finally_ = _after_train
+    # A subclass may replace this method, and never call the Trainer's.
+    if type(trainer) not in _followed:
+        _followed.add(type(trainer))
+        hooks.precede(type(trainer), "training_step", safely(_NAME, _before_batch))
+    settings = trainer.args
+    folder = os.path.abspath(settings.output_dir)
+    relaunch.note(
+        "trainer",
+        output_dir=folder,
+        batch=settings.per_device_train_batch_size,
+        accumulation=settings.gradient_accumulation_steps,
+        world_size=settings.world_size,
+        starts_afresh=not call.get("resume_from_checkpoint"),
+        options={
+            name: str(getattr(settings, name, "")) for name in ("save_only_model", "auto_find_batch_size")
+        },
+    )
+    if _orders() and relaunch.alike(folder, _orders()["output_dir"] or folder):
+        _choose_checkpoint(call)
+
+
+def _after_train() -> None:
+    loaders.use_is_told = False
+
+
+def _choose_checkpoint(call: hooks.Call) -> None:
+    """A script that picks the highest number would pick a half-written checkpoint, or another run's."""
+    global _ordered
+    _ordered, orders = call.get("self"), _orders()
+    chosen, avoid = call.get("resume_from_checkpoint"), orders["avoid"]
+    if not chosen:
+        return
+    if orders["checkpoint"]:
+        call.set("resume_from_checkpoint", orders["checkpoint"])
+    elif orders["starts_afresh"] or (avoid and (chosen is True or os.path.realpath(chosen) == avoid)):
+        call.set("resume_from_checkpoint", None)
+
+
+def _keep_batch(call: hooks.Call) -> None:
+    """transformers 4 has just gone back to the checkpoint's batch, and keeps the raised accumulation."""
+    if _ordered is not None and "old_batch" in _orders():
+        _ordered._train_batch_size = _ordered.args.train_batch_size
+        call.set("starting_batch_size", _ordered.args.train_batch_size)
+
+
+def _note_checkpoint(call: hooks.Call) -> None:
+    global _resumed_from
+    _resumed_from = call.get("resume_from_checkpoint") or ""
+
+
+def _before_first_step(call: hooks.Call) -> None:
+    global _ordered
+    state = call.get("state")
+    clock.start(state.global_step, state.max_steps)
+    if _resumed_from and state.global_step:
+        files.note_loaded(_resumed_from)
+        files.tell("resumed", files.real_path(_resumed_from), optimizer=True, weights=True)
+    if _ordered is not None:
+        trainer, _ordered = _ordered, None
+        _check(trainer, relaunch.orders.pop("trainer"))
+
+
+def _check(trainer: Any, orders: dict[str, Any]) -> None:
+    if orders["must_resume"] and trainer.state.global_step == 0:
+        relaunch.refuse(
+            f"the script did not resume from {orders['checkpoint']}, and would have overwritten it: "
+            "have it call trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)"
+        )
+    if "old_batch" not in orders:
+        return
+    batch = trainer._train_batch_size // max(1, trainer.args.n_gpu)
+    steps = trainer.args.gradient_accumulation_steps
+    if 0 < orders["old_batch"] <= batch:
+        relaunch.refuse(f"the smaller batch did not take effect: the Trainer still uses {batch}")
+    if orders.get("samples_per_step", 0) not in (0, batch * steps):
+        relaunch.refuse(
+            f"the global batch would have changed: the Trainer uses {batch} x {steps}, "
+            f"not {orders['samples_per_step']} samples a step"
+        )
+    # So that a later resume by hand finds the new batch in the checkpoints from here on.
+    trainer.state.train_batch_size = trainer._train_batch_size
+
+
+def _before_batch(_trainer: object, _model: object = None, inputs: object = None, *_: object) -> None:
+    if inputs is not None:
+        loaders.use_object(inputs)
+
+
+def _after_step(_handler: object, _settings: object, state: Any, *_: object) -> None:
+    clock.finish_step(state.global_step)
+    loaders.forget_batch()
+
+
+def hook(module: Any) -> None:
+    wrap(_NAME, module.Trainer, "train", _before_train)
+    wrap(_NAME, module.Trainer, "_inner_training_loop", _note_checkpoint)
+    wrap(_NAME, module, "find_executable_batch_size", _keep_batch)
+    wrap(_NAME, module.CallbackHandler, "on_train_begin", _before_first_step)
+    hooks.precede(module.CallbackHandler, "on_step_end", safely(_NAME, _after_step))
