@@ -112,6 +112,7 @@ class BatchShrinker {
     Remedy remedy(situation_, name_of(ActionKind::smaller_batch));
     remedy.next.batch = size;
     if (size.global_batch_kept) remedy.next.batch->samples_per_step = samples_per_step();
+    remedy.next.batch->may_take_fewer = situation_.policy.allow_smaller_global_batch;
     remedy.change.summary = std::move(summary);
     if (!size.global_batch_kept) remedy.next.global_batch.reset();
     if (remedy.next.global_batch) remedy.next.global_batch->largest_batch = size.batch;

@@ -91,6 +91,11 @@ std::string Guard::objection_to_writing(const model::SavedFile& file) const {
   return "";
 }
 
+bool Guard::is_stray(const FileEvent& event) const {
+  return event.kind == FileEvent::Kind::resumed && event.file.path == strayed_to_ &&
+         (started_afresh_ || !newest_.empty());
+}
+
 std::string Guard::objection_to_training() {
   if (newest_.empty()) {
     is_lifted_ = !started_afresh_ || strayed_to_.empty();

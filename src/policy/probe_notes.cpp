@@ -118,7 +118,7 @@ std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
   }
   if (facts.uses_lightning && !resume.checkpoint.empty()) orders["lightning"] = resume.checkpoint;
   if (const auto& size = adjustments.batch) {
-    orders["batch"] = {{"batch", size->batch}};
+    orders["batch"] = {{"batch", size->batch}, {"may_take_fewer", size->may_take_fewer}};
     // A Trainer is checked before its first step, and on other ranks each has another share.
     if (size->samples_per_step > 0 && !facts.trainer && !adjustments.global_batch)
       orders["batch"]["samples_per_step"] = size->samples_per_step;

@@ -167,7 +167,9 @@ std::string checks_json(const std::vector<model::Check>& checks) {
 }
 
 std::string diagnosis_json(const std::optional<model::Diagnosis>& diagnosis) {
-  return dump({{"format", report_format}, {"diagnosis", json_of(diagnosis)}});
+  return dump({{"format", report_format},
+               {"diagnosis", json_of(diagnosis)},
+               {"checkpoint", diagnosis ? json_of(diagnosis->checkpoint) : Json()}});
 }
 
 }  // namespace safelaunch::report

@@ -22,6 +22,7 @@ void each_field(BatchSize& value, auto&& visit) {
   LEDGER_FIELD(batch);
   LEDGER_FIELD(accumulation);
   LEDGER_FIELD(global_batch_kept);
+  LEDGER_FIELD(may_take_fewer);
   LEDGER_FIELD(samples_per_step);
 }
 

@@ -61,7 +61,7 @@ class SaveWitness : public Witness {
     auto event = policy::read_file_event(news.text);
     if (news.kind == Kind::file_question)
       return attempt_.probe->server().reply(event ? answer(*event) : "yes");
-    if (!event) return;
+    if (!event || (guard_ && guard_->is_stray(*event))) return;
     write_to_journal(news.text);
     log_.add(std::move(*event));
   }

@@ -22,6 +22,8 @@ struct BatchSize {
   bool global_batch_kept = true;
   /// What the probe holds each rank's full steps to; 0 where that is not known.
   int64_t samples_per_step = 0;
+  /// The policy lets a step take fewer.
+  bool may_take_fewer = false;
 
   bool operator==(const BatchSize&) const = default;
 };

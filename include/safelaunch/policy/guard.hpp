@@ -17,6 +17,9 @@ class Guard {
   /// For a file that a program without a probe has removed.
   [[nodiscard]] std::string objection_to_loss_of(const std::string& path) const;
 
+  /// Whether this is a resume that will be refused, which does not make its file the run's own.
+  [[nodiscard]] bool is_stray(const FileEvent& event) const;
+
   /// Nothing is guarded any longer.
   [[nodiscard]] bool is_lifted() const { return is_lifted_; }
   /// Of the checkpoint that was loaded.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,9 @@ class Faults:
 # Or accelerate names the device "cpu:0", to which transformers 4 cannot load an optimizer.
 os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
 args, faults = HfArgumentParser((TrainingArguments, Faults)).parse_args_into_dataclasses()
+if faults.flaw == "has-neighbour":
+    # As ms-swift does, each start takes the next version's folder.
+    args.output_dir += f"/v{len(list(Path(args.output_dir).glob('v*')))}-20260101"
 output = Path(args.output_dir)
 seen = {"batches": set(), "steps": []}
 
@@ -32,6 +36,10 @@ class Model(torch.nn.Module):
         seen["batches"].add(len(x))
         seen["steps"].append(trainer.state.global_step)
         if len(x) > 4 and trainer.state.global_step >= faults.oom_at_step:
+            if faults.flaw == "has-neighbour":
+                neighbour = output.with_name("v1-20260101")
+                neighbour.mkdir()
+                subprocess.run(["cp", "-r", output / "checkpoint-3", neighbour / "checkpoint-9"], check=True)
             (output / "checkpoint-7").mkdir(exist_ok=True)
             (output / "checkpoint-7/model.safetensors").write_text("half-written")
             raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")

@@ -67,6 +67,11 @@ def stop(reason: str) -> NoReturn:
     os._exit(1)
 
 
+def may_take(samples: int, expected: int) -> bool:
+    """Whether a step may have that many after a change of the batch. `expected` is 0 where it is not known."""
+    return expected in (0, samples) or (samples < expected and orders["batch"]["may_take_fewer"])
+
+
 def refuse(reason: str) -> NoReturn:
     note("refused", reason=reason)
     stop(reason)

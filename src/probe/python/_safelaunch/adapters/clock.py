@@ -94,8 +94,7 @@ def _note_full_step(header: memoryview, samples: int) -> None:
 def _check_samples(samples: int) -> None:
     """One step can be odd: a script may skip batches as it resumes, or step after its very first batch."""
     global _doubt, _is_checked
-    expected = relaunch.orders.get("batch", {}).get("samples_per_step")
-    _is_checked = expected in (None, samples)
+    _is_checked = relaunch.may_take(samples, relaunch.orders.get("batch", {}).get("samples_per_step", 0))
     if not _is_checked and samples == _doubt:
         _refuse()
     _doubt = 0 if _is_checked else samples

@@ -102,7 +102,7 @@ def _check(trainer: Any, orders: dict[str, Any]) -> None:
     steps = trainer.args.gradient_accumulation_steps
     if 0 < orders["old_batch"] <= batch:
         relaunch.refuse(f"the smaller batch did not take effect: the Trainer still uses {batch}")
-    if orders.get("samples_per_step", 0) not in (0, batch * steps):
+    if not relaunch.may_take(batch * steps, orders.get("samples_per_step", 0)):
         relaunch.refuse(
             f"the global batch would have changed: the Trainer uses {batch} x {steps}, "
             f"not {orders['samples_per_step']} samples a step"
