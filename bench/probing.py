@@ -13,9 +13,18 @@ def _printed_by(launcher: Launcher, *words: object) -> float:
     return float(Path("printed").read_text())
 
 
-def forks(rig: Rig) -> None:
+def _compare(rig: Rig, title: str, *words: object) -> None:
     launchers = [rig.safelaunch.plus("--no-probe"), rig.safelaunch]
-    rounds = [[_printed_by(launcher, JOBS / "forking.py") for launcher in launchers] for _ in range(7)]
-    rows = Comparison("`os.fork()`, exit and wait", "µs")
+    rounds = [[_printed_by(launcher, *words) for launcher in launchers] for _ in range(7)]
+    rows = Comparison(title, "µs")
     for launcher, times in zip(launchers, zip(*rounds)):
         rows.add(launcher.name, times)
+
+
+def forks(rig: Rig) -> None:
+    _compare(rig, "`os.fork()`, exit and wait", JOBS / "forking.py")
+
+
+def record(rig: Rig) -> None:
+    _compare(rig, "A step of one batch that computes nothing", JOBS / "tiny_steps.py", 1)
+    _compare(rig, "The same of four batches", JOBS / "tiny_steps.py", 4)

@@ -21,13 +21,13 @@ from pathlib import Path
 import psutil
 from launching import launch, memory, verdict
 from output import diagnose, flood, tee
-from probing import forks
+from probing import forks, record
 from restarting import restart
 from rig import ROOT, Failure, find_launchers, row
 from watching import hangs, lone, steps, watching
 
 SCALING = [launch, memory, tee, flood, restart, verdict, diagnose]
-MEASURES = {measure.__name__: measure for measure in (*SCALING, steps, lone, watching, hangs, forks)}
+MEASURES = {measure.__name__: measure for measure in (*SCALING, steps, lone, watching, hangs, forks, record)}
 
 
 def describe_machine() -> str:

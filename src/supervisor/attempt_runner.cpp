@@ -283,8 +283,10 @@ class Runner : public Leftovers {
     if (before == Stage::running) tell_peers();
     notice_.cancel();
     if (before == Stage::lingering && state_.stage == Stage::stopping) {
-      job_.console.say("stopping " + name_stragglers(plan_, state_) +
-                       ", which the job left running and idle");
+      // The verdict stays the last thing on the screen, unless we have since said that we wait.
+      if (!state_.failed || context_.elapsed() - state_.lingering_since >= noticeable_wait)
+        job_.console.say("stopping " + name_stragglers(plan_, state_) +
+                         ", which the job left running and idle");
     } else if (state_.stage == Stage::stopping || state_.stage == Stage::lingering) {
       notice_.start(noticeable_wait, [this] { job_.console.say(explain_wait(plan_, state_)); });
     }
