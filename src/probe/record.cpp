@@ -3,51 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
+#include "record_layout.hpp"
 #include "safelaunch/util/text.hpp"
 
 namespace safelaunch::probe {
 namespace {
-
-// As record.py and adapters/loaders.py write them: a header, and then a ring of the latest batches.
-
-enum class Clock : int64_t { none, counts_from_one, counts_from_elsewhere, misses_steps };
-
-struct RecordHeader {
-  int64_t in_use;
-  uint64_t network_bytes;
-  Clock clock;
-  int64_t steps_at_start;
-  int64_t steps;
-  int64_t total_steps;
-  /// On the monotonic clock.
-  int64_t step_ended_ns;
-  int64_t step_length_ns;
-  int64_t samples_per_step;
-  /// Batches are numbered from 1, and 0 is none.
-  int64_t batches;
-  int64_t batch_in_use;
-  int64_t batches_ahead;
-  int64_t training_dataset;
-};
-
-struct BatchSlot {
-  int64_t number;
-  int64_t dataset;
-  int32_t samples;
-  int32_t index_count;
-  /// Negative while the batch is loading.
-  int32_t shapes_size;
-  std::array<int64_t, 512> indices;
-  /// A line for each tensor: its name, a tab, and "[2, 9120]".
-  std::array<char, 480> shapes;
-};
-
-constexpr int64_t header_bytes = 512;
-constexpr int64_t slot_count = 256;
-static_assert(sizeof(BatchSlot) == 4608);
 
 RecordHeader read_header(const util::Fd& memory) {
   RecordHeader header{};
@@ -57,7 +19,8 @@ RecordHeader read_header(const util::Fd& memory) {
 /// Nothing where the ring has moved past it.
 std::optional<BatchSlot> read_slot(const util::Fd& memory, int64_t number) {
   BatchSlot slot{};
-  const auto offset = header_bytes + ((number % slot_count) * static_cast<int64_t>(sizeof slot));
+  const auto offset =
+      static_cast<off_t>(offsetof(RecordLayout, slots) + ((number % slot_count) * sizeof slot));
   const bool whole = number > 0 && ::pread(memory.get(), &slot, sizeof slot, offset) == sizeof slot;
   return whole && slot.number == number ? std::optional(slot) : std::nullopt;
 }
@@ -66,12 +29,13 @@ model::Shapes shapes_in(const BatchSlot& slot) {
   model::Shapes shapes;
   const auto size = std::clamp<size_t>(std::max(slot.shapes_size, 0), 0, slot.shapes.size());
   for (const auto& line : util::split({slot.shapes.data(), size}, '\n')) {
-    const size_t tab = line.rfind("\t[");
-    if (tab == std::string::npos || !line.ends_with(']')) continue;
+    const size_t tab = line.rfind('\t');
+    if (tab == std::string::npos) continue;
     auto& shape = shapes[tab == 0 ? "tensor" : util::printable(line.substr(0, tab), 80)];
-    for (const auto& size_text :
-         util::split(std::string_view(line).substr(tab + 2, line.size() - tab - 3), ','))
-      shape.push_back(util::parse_number<int64_t>(util::trim(size_text)).value_or(0));
+    shape.clear();
+    for (const auto& text : util::split(std::string_view(line).substr(tab + 1), ',')) {
+      if (const auto length = util::parse_number<int64_t>(text)) shape.push_back(*length);
+    }
   }
   return shapes;
 }

@@ -1,10 +1,11 @@
 """A relaunch never leaves an older or a foreign checkpoint in the place of the run's newest."""
 
 import itertools
+import os
 import random
 
 import pytest
-from test_recovery import JOBS, TRANSFORMERS, actions, quick_policy, result_in, trainer
+from test_recovery import JOBS, TRANSFORMERS, actions, pythons, quick_policy, result_in, trainer
 from warm_sandboxes import WarmSandbox
 
 WARM_SANDBOX = WarmSandbox
@@ -169,3 +170,21 @@ def test_a_trainer_resumes_from_its_own_version_folder_and_not_from_a_newer_one(
     assert resume["summary"] == f"from {box.path}/out/v0-20260101/checkpoint-6"
     assert actions(box.report()) == [[], ["smaller-batch", "resume"]]
     assert result_in(box.path / "out/v2-20260101")["first_step"] == 6
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("python", pythons("SAFELAUNCH_TEST_DEEPSPEED_PYTHON", "DeepSpeed")[1:])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_deepspeed_goes_on_only_if_it_loads_its_checkpoint(box, python, resumes):
+    job = ("--nproc", 2, "--", python, JOBS / "zero.py", *["--resumes"] * resumes)
+    # It compiles an extension with the ninja of its own environment.
+    env = {"DS_ACCELERATOR": "cpu", "PATH": f"{os.path.dirname(python)}:{os.environ['PATH']}"}
+    result = box.run("--policy", quick_policy(box), *job, env=env)
+    report = box.report()
+    assert (report["diagnosis"]["step"], report["diagnosis"]["batch"]["indices"]) == (7, [24, 25]), (
+        result.stderr
+    )
+    steps = [(one["first_step"], one["last_step"]) for one in report["attempts"]]
+    assert (result.returncode, steps) == ((0, [(1, 6), (5, 10)]) if resumes else (1, [(1, 6), (1, 4)]))
+    saved_at = 8 if resumes else 4
+    assert report["checkpoint"] == {"path": f"out/global_step{saved_at}", "step": saved_at}

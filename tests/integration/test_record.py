@@ -160,3 +160,21 @@ def test_a_smaller_batch_keeps_the_experiment_or_saves_nothing(box, flags, polic
     assert (result.returncode, (box.path / "last.pt").exists()) == ((1, False) if reason else (0, True))
     assert reason is None or reason in verdict(result)
     assert box.report()["diagnosis"]["cause"] == "gpu-oom"
+
+
+def test_tensors_are_named_in_each_kind_of_batch(box):
+    box.write(
+        "t.py",
+        """
+        import collections, numpy, torch
+        Pair = collections.namedtuple("Pair", "left right")
+        one, nested = torch.ones(2, 3), torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
+        batch = [collections.UserDict(ids=one), Pair(torch.tensor(1), "text"), {7: one, "\\udcff": one}, nested, None]
+        for _ in torch.utils.data.DataLoader(range(9), batch_sampler=[list(numpy.arange(5, 7))], collate_fn=lambda _: batch):
+            raise ValueError
+        """,
+    )
+    box.run("t.py")
+    batch = box.report()["diagnosis"]["batch"]
+    assert batch["indices"] == [5, 6]
+    assert batch["shapes"] == {"0.ids": [2, 3], "1.left": [], "2.0": [2, 3], "2.1": [2, 3]}

@@ -1,16 +1,15 @@
 // The probe's native half, a Python module that needs only the C library. It does what Python cannot do in a
-// signal handler, or cannot do cheaply at each fork.
+// signal handler, or cannot do cheaply at each fork or batch.
 
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "audit.hpp"
 #include "python_abi.hpp"
+#include "shared_record.hpp"
 #include "signals.hpp"
 
 namespace safelaunch::native {
@@ -28,8 +27,6 @@ int connections_kept = 0;
 /// The process that made the latest one.
 pid_t connected = 0;
 PyObject* reporting_exit = nullptr;
-void* record = nullptr;
-size_t record_size = 0;
 
 /// A child must not speak for its parent, keep its connection open, or write to its record.
 void leave_parent() {
@@ -40,10 +37,7 @@ void leave_parent() {
       ::close(connection.fd);
     }
   }
-  if (record != nullptr) {
-    [[maybe_unused]] const void* zeros =
-        ::mmap(record, record_size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  }
+  leave_record();
 }
 
 PyObject* none() { return Py_BuildValue(""); }
@@ -61,26 +55,6 @@ PyObject* keep(PyObject* /*module*/, PyObject* arguments) {
   struct stat status{};
   if (::fstat(fd, &status) == 0) connections[connections_kept++ % most_connections] = {fd, status.st_ino};
   return Py_BuildValue("i", fd);
-}
-
-/// share(size): a descriptor of new shared memory, for the caller to send and close, and a view of it.
-/// Python's own mmap keeps a descriptor, and at the exit closes whatever has that number by then.
-PyObject* share(PyObject* /*module*/, PyObject* arguments) {
-  constexpr int writable = 0x200;  // PyBUF_WRITE
-  ssize_t size = 0;
-  if (PyArg_ParseTuple(arguments, "n", &size) == 0) return nullptr;
-  const int fd = static_cast<int>(::syscall(SYS_memfd_create, "safelaunch-record", MFD_CLOEXEC));
-  void* memory = fd >= 0 && ::ftruncate(fd, size) == 0
-                     ? ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                     : MAP_FAILED;
-  if (memory == MAP_FAILED) {
-    PyErr_SetFromErrno(PyExc_OSError);
-    ::close(fd);
-    return nullptr;
-  }
-  record = memory;
-  record_size = size;
-  return Py_BuildValue("iN", fd, PyMemoryView_FromMemory(static_cast<char*>(memory), size, writable));
 }
 
 bool is_handling_exception() {
@@ -133,6 +107,8 @@ PyObject* call_load_unwinder(PyObject* /*module*/, PyObject* /*arguments*/) {
 
 PyMethodDef methods[] = {{"keep", keep},
                          {"share", share},
+                         {"begin_batch", begin_batch},
+                         {"finish_batch", finish_batch},
                          {"make_exit", make_exit},
                          {"trim", trim},
                          {"audit", audit},

@@ -5,6 +5,11 @@
 
 #include <sys/types.h>
 
+/// Of PyType_GetFlags().
+inline constexpr unsigned long int_subclass = 1UL << 24U, list_subclass = 1UL << 25U,
+                               tuple_subclass = 1UL << 26U, bytes_subclass = 1UL << 27U,
+                               str_subclass = 1UL << 28U, dict_subclass = 1UL << 29U;
+
 extern "C" {
 
 struct PyObject;
@@ -42,11 +47,30 @@ void PyErr_Clear();
 PyObject* PyObject_CallFunction(PyObject* function, const char* format, ...);
 PyObject* PyTuple_GetItem(PyObject* tuple, ssize_t index);
 long PyLong_AsLong(PyObject* number);
+PyObject* PyLong_FromLong(long number);
+PyObject* PyNumber_Index(PyObject* object);
+ssize_t PyTuple_Size(PyObject* tuple);
+ssize_t PySequence_Size(PyObject* sequence);
+PyObject* PySequence_GetItem(PyObject* sequence, ssize_t index);
+int PyDict_Next(PyObject* dict, ssize_t* place, PyObject** key, PyObject** value);
+PyObject* PyDict_GetItemString(PyObject* dict, const char* key);
+PyObject* PyObject_GetAttr(PyObject* object, PyObject* name);
+PyObject* PyObject_GetAttrString(PyObject* object, const char* name);
+int PyObject_IsTrue(PyObject* object);
+PyObject* PyObject_Type(PyObject* object);
+int PyType_IsSubtype(PyObject* type, PyObject* base);
+unsigned long PyType_GetFlags(PyObject* type);
+PyObject* PyUnicode_InternFromString(const char* text);
+const char* PyUnicode_AsUTF8AndSize(PyObject* text, ssize_t* size);
+PyObject* PyErr_Occurred();
+PyObject* PyErr_NoMemory();
+int PyErr_ExceptionMatches(PyObject* type);
 PyObject* PyImport_GetModuleDict();
 int Py_IsInitialized();
 // Not of the stable ABI, but the same in every release since 3.8.
 int PySys_AddAuditHook(int (*hook)(const char* event, PyObject* arguments, void* data), void* data);
 PyObject* PyErr_SetFromErrno(PyObject* type);
+extern PyObject* PyExc_AttributeError;
 extern PyObject* PyExc_OSError;
 extern PyObject _Py_NoneStruct;
 }

@@ -1,6 +1,6 @@
 """This process's record, in memory that the launcher reads without the GIL and after a SIGKILL.
 
-The launcher's half is src/probe/record.cpp, which describes each field.
+src/probe/record_layout.hpp describes each field.
 """
 
 from __future__ import annotations
@@ -28,21 +28,16 @@ from . import channel, native
 # The values of CLOCK.
 NO_CLOCK, COUNTS_FROM_ONE, COUNTS_FROM_ELSEWHERE, MISSES_STEPS = range(4)
 
-HEADER_BYTES = 512
-SLOTS = 256
-SLOT_BYTES = 4608
-
-memory = memoryview(bytearray(HEADER_BYTES))
-_header = memory.cast("q")
+_header = memoryview(bytearray(8 * (TRAINING_DATASET + 1))).cast("q")
 
 
 def header() -> memoryview:
     """Made on first use. A forked child finds its parent's wiped, and so makes one of its own."""
-    global memory, _header
+    global _header
     if not _header[_IN_USE]:
         _header[_IN_USE] = 1
-        fd, memory = native.library.share(HEADER_BYTES + SLOTS * SLOT_BYTES)
-        _header = memory[:HEADER_BYTES].cast("q")
+        fd, memory = native.library.share()
+        _header = memory.cast("q")
         _header[_IN_USE] = 1
         channel.send("record", fd)
         os.close(fd)

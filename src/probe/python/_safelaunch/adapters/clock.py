@@ -52,7 +52,7 @@ def use_samples(dataset: int, count: int, is_last: bool | None) -> None:
         _is_short = False
     _dataset, _batch_size = dataset, count
     _samples[dataset] = _samples.get(dataset, 0) + count
-    _is_short = _is_short or bool(is_last)
+    _is_short = _is_short or is_last is True
     _ends_are_known = is_last is not None
 
 
@@ -81,6 +81,9 @@ def finish_step(steps: int | None = None) -> None:
 def _note_full_step(header: memoryview, samples: int) -> None:
     global _full_steps
     _full_steps += 1
+    if _is_checked and samples == header[record.SAMPLES_PER_STEP]:
+        _counts[samples] += 1
+        return
     if len(_counts) < 64 or samples in _counts:
         count = _counts[samples] = _counts.get(samples, 0) + 1
         if count >= 2 and count * 2 > _full_steps:

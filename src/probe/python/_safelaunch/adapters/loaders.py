@@ -5,23 +5,18 @@ No content of a sample is read.
 
 from __future__ import annotations
 
-import _struct
 import _thread
 import sys
 from typing import Any, Iterator
 
-from .. import hooks, identity, record
-from ..record import BATCH_IN_USE, BATCHES, HEADER_BYTES, SLOT_BYTES, SLOTS
+from .. import hooks, identity, native, record
+from ..record import BATCH_IN_USE
 from . import _off, clock, switch_off
 
 _NAME = "loaders"
 _torch: Any = sys.modules["torch"]
-# A slot has the batch's number, its dataset, its samples, and the sizes of the two parts that follow.
-_SLOT_HEAD = _struct.Struct("qqiii4x")
-_MOST_INDICES = 512
-_SHAPES_AT = _SLOT_HEAD.size + 8 * _MOST_INDICES
-_MOST_TENSORS = 16
-_LOADING = -1
+_begin_batch, _finish_batch = native.library.begin_batch, native.library.finish_batch
+_MOST_YIELDED = 256
 _MOST_AHEAD = 4
 
 # The number of a batch in the record, its dataset, its samples, and whether it is its loader's last.
@@ -56,6 +51,8 @@ class _Loader:
         self.length = len(samplers[0]) if is_plain else None
         # The indices that workers are loading, by their task's number.
         self.tasks: dict[int, Any] = {}
+        self.main_thread = identity.main_thread()
+        self.tensor_type = _torch.Tensor
         self.number = 0
         self.indices: Any = ()
         # The batches fetched since the last step, and before the first step and in the second.
@@ -73,52 +70,11 @@ def _loader_of(iterator: Any) -> _Loader:
 
 def _write_indices(loader: _Loader, indices: Any) -> None:
     """Makes it the batch in use, as one that is still loading."""
-    header = record.header()
-    number = header[BATCHES] = header[BATCHES] + 1
-    at = HEADER_BYTES + number % SLOTS * SLOT_BYTES
-    loader.number, loader.indices = number, indices
-    shown = indices[:_MOST_INDICES]
-    try:
-        for subset in loader.subsets:
-            shown = [subset[index] for index in shown]
-        _struct.pack_into(f"{len(shown)}q", record.memory, at + _SLOT_HEAD.size, *shown)
-    except (_struct.error, TypeError, IndexError):
-        shown = ()  # Its keys are no numbers.
-    _SLOT_HEAD.pack_into(record.memory, at, number, loader.dataset, len(indices), len(shown), _LOADING)
-    header[BATCH_IN_USE] = number
-
-
-def _describe(value: Any, name: str, lines: list[str], depth: int) -> None:
-    if isinstance(value, _torch.Tensor):
-        if not value.is_nested:
-            lines.append(f"{name}\t{[*value.shape]}")
-    elif depth:
-        kind = type(value)
-        # transformers' BatchEncoding is a UserDict.
-        items = value if isinstance(value, dict) else getattr(value, "__dict__", {}).get("data", value)
-        if isinstance(items, dict):
-            pairs = zip(range(_MOST_TENSORS), dict.items(items))
-            for _, (key, item) in pairs:
-                _describe(item, f"{name}.{key}" if name else key, lines, depth - 1)
-        elif kind is list or isinstance(value, tuple):
-            for key, item in zip(getattr(kind, "_fields", range(_MOST_TENSORS)), value):
-                _describe(item, f"{name}.{key}" if name else key, lines, depth - 1)
-
-
-def _write_shapes(number: int, dataset: int, samples: int, data: object) -> int:
-    """Returns the samples, which without indices are the first tensor's first dimension."""
-    lines: list[str] = []
-    _describe(data, "", lines, 2)
-    if not samples and lines:
-        samples = int(lines[0].rpartition("[")[2].replace("]", ",").partition(",")[0] or 0)
-    text = "\n".join(lines).encode("utf-8", "replace")[: SLOT_BYTES - _SHAPES_AT]
-    at = HEADER_BYTES + number % SLOTS * SLOT_BYTES
-    memory = record.memory
-    memory[at + _SHAPES_AT : at + _SHAPES_AT + len(text)] = text
-    _SLOT_HEAD.pack_into(
-        memory, at, number, dataset, samples, _SLOT_HEAD.unpack_from(memory, at)[3], len(text)
-    )
-    return samples
+    record.header()
+    loader.indices = indices
+    for subset in loader.subsets:
+        indices = [subset[index] for index in indices]
+    loader.number = _begin_batch(loader.dataset, indices)
 
 
 def use(batch: Batch) -> None:
@@ -130,12 +86,9 @@ def use_object(data: object) -> None:
     """For an adapter that sees a batch go into the model. One that we do not know has only its shapes."""
     batch = yielded.pop(id(data), None)
     if batch is None:
-        header = record.header()
-        number = header[BATCHES] = header[BATCHES] + 1
-        _SLOT_HEAD.pack_into(
-            record.memory, HEADER_BYTES + number % SLOTS * SLOT_BYTES, number, 0, 0, 0, _LOADING
-        )
-        batch = (number, 0, _write_shapes(number, 0, 0, data), None)
+        record.header()
+        number = _begin_batch(0, ())
+        batch = (number, 0, _finish_batch(number, data, _torch.Tensor), None)
     use(batch)
 
 
@@ -154,8 +107,7 @@ def note_step(several: bool) -> None:
         header[BATCH_IN_USE] = 0
 
 
-def _after_drawing(indices: Any, iterator: Any) -> None:
-    loader = _loader_of(iterator)
+def _after_drawing(loader: _Loader, iterator: Any, indices: Any) -> None:
     if not loader.has_indices:
         indices = ()
     elif not isinstance(indices, (list, tuple)):
@@ -167,13 +119,6 @@ def _after_drawing(indices: Any, iterator: Any) -> None:
         loader.tasks[iterator._send_idx] = indices
     else:
         _write_indices(loader, indices)
-
-
-def _before_fetching(iterator: Any) -> _Loader:
-    loader = _loader_of(iterator)
-    if loader.has_workers:
-        _write_indices(loader, loader.tasks.get(iterator._rcvd_idx, ()))
-    return loader
 
 
 def _take_task(loader: _Loader, iterator: Any) -> None:
@@ -189,18 +134,17 @@ def _after_fetching(loader: _Loader, iterator: Any, data: object) -> None:
     global _latest
     if loader.has_workers:
         _take_task(loader, iterator)
-    samples = _write_shapes(loader.number, loader.dataset, len(loader.indices), data)
+    samples = _finish_batch(loader.number, data, loader.tensor_type)
     is_last = None if loader.length is None else iterator._num_yielded >= loader.length
-    batch = (loader.number, loader.dataset, samples, is_last)
     if _fetched_ahead is not None:
-        _fetched_ahead.append(batch)
-    elif _thread.get_ident() != identity.main_thread():
+        _fetched_ahead.append((loader.number, loader.dataset, samples, is_last))
+    elif _thread.get_ident() != loader.main_thread:
         # A thread that fetches can be any number of batches ahead.
         forget_batch()
     elif not use_is_told:
         _latest = loader
         loader.fetches += 1
-        clock.use_samples(*batch[1:])
+        clock.use_samples(loader.dataset, samples, is_last)
 
 
 def _after_error(loader: _Loader, iterator: Any, error: BaseException) -> None:
@@ -212,12 +156,14 @@ def _after_error(loader: _Loader, iterator: Any, error: BaseException) -> None:
 
 def hook(module: Any) -> None:
     kind = module._BaseDataLoaderIter
-    fetch = kind.__next__
+    fetch, draw = kind.__next__, kind._next_index
 
     def __next__(self: Any) -> Any:
         loader = None
         try:
-            loader = None if _NAME in _off else _before_fetching(self)
+            loader = None if _NAME in _off else _loader_of(self)
+            if loader and loader.has_workers:
+                _write_indices(loader, loader.tasks.get(self._rcvd_idx, ()))
         except Exception as error:
             _switch_off(error)
         try:
@@ -228,13 +174,26 @@ def hook(module: Any) -> None:
             hooks.leave_traceback(error)
             raise
         try:
-            if loader:
+            if loader and _NAME not in _off:
                 _after_fetching(loader, self, data)
         except Exception as error:
             _switch_off(error)
         return data
 
-    hooks.follow(kind, "_next_index", _after_drawing)
+    def _next_index(self: Any) -> Any:
+        try:
+            indices = draw(self)
+        except BaseException as error:
+            hooks.leave_traceback(error)
+            raise
+        try:
+            if _NAME not in _off:
+                _after_drawing(_loader_of(self), self, indices)
+        except Exception as error:
+            _switch_off(error)
+        return indices
+
+    hooks.replace(kind, "_next_index", _next_index)
     hooks.replace(kind, "__next__", __next__)
 
 
@@ -253,7 +212,7 @@ def _note_yield(data: object, fetched: list[Batch], is_last: bool) -> None:
         use(batch)
         return
     record.header()[BATCH_IN_USE] = number
-    if len(yielded) >= SLOTS:
+    if len(yielded) >= _MOST_YIELDED:
         del yielded[next(iter(yielded))]
     yielded.pop(id(data), None)
     yielded[id(data)] = batch

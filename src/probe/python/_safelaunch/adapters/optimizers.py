@@ -21,6 +21,10 @@ _batch_norms: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def _on_step(optimizer: int) -> None:
     global _round, _stepped
+    if len(_round) == 1 and not _stepped and optimizer in _round:
+        clock.finish_step()
+        loaders.note_step(False)
+        return
     if optimizer in _stepped:
         # One of the last round's has stopped, so that step is over.
         _round, _stepped = _stepped, set()
