@@ -142,7 +142,8 @@ Proposal fewer_workers(const Situation& situation) {
   if (!workers || *workers < 0) return Obstacle{"no known flag sets the number of DataLoader workers"};
   if (*workers == 0) return Obstacle{"there are no DataLoader workers left to remove"};
   if (auto obstacle = situation.obstacle_to_changing(*setting); !obstacle.empty()) return Obstacle{obstacle};
-  if (auto veto = situation.veto("no-workers"); *workers == 1 && !veto.empty()) return Obstacle{veto};
+  if (auto veto = situation.veto(*workers == 1 ? "no-workers" : "fewer-workers"); !veto.empty())
+    return Obstacle{veto};
   Remedy remedy(situation, name_of(ActionKind::fewer_workers));
   remedy.next.workers = *workers / 2;
   remedy.assign(setting->spelling, std::to_string(*workers), *workers / 2);

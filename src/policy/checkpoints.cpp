@@ -50,7 +50,8 @@ class FormatFinder {
       if (!file.scratch) names_in_[fs::path(file.path).parent_path()].push_back(name_of_file(file));
     }
     for (const auto& format : recipes.checkpoints) {
-      if (applies(format)) formats_.push_back(&format);
+      const bool is_named = std::ranges::count(files, format.name, &SavedFile::framework) > 0;
+      if (applies(format) || (is_named && !format.option.empty())) formats_.push_back(&format);
     }
   }
 

@@ -54,10 +54,12 @@ CheckpointFormat read_checkpoint_format(const toml::node& node) {
 }
 
 Veto read_veto(const toml::node& node) {
-  constexpr auto actions = std::to_array<std::string_view>({"smaller-batch", "no-workers", "gloo", "resume"});
+  constexpr auto actions =
+      std::to_array<std::string_view>({"smaller-batch", "fewer-workers", "no-workers", "gloo", "resume"});
   constexpr auto phases = std::to_array<std::string_view>(
       {"startup", "rendezvous", "loading", "training", "checkpoint", "shutdown"});
-  constexpr auto features = std::to_array<std::string_view>({"batch-norm", "dtensor-on-cuda"});
+  constexpr auto features =
+      std::to_array<std::string_view>({"batch-norm", "dtensor-on-cuda", "split-iterable"});
   const Table table(node, "veto",
                     {"name", "action", "option", "value", "command", "failure", "phase", "uses",
                      "if_global_batch_changes", "unless_it_divides_batch", "reason"});

@@ -48,7 +48,7 @@ def test_one_verdict_and_then_a_new_run_under_the_same_id(box):
     job.ranks(2)[1].do("print(os.urandom(2 << 20).hex('\\n', 50)); raise ValueError('empty')")
     assert blame(job.agree(1)) == ("python-exception", 1, "b")
     (leader,) = (node for node in job.nodes if "bundle" in node.report())
-    assert len(leader.bundle()["node_b/attempt_0/0/stdout.log"]) > 4 << 20
+    assert len(leader.bundle()["node_b/attempt_0/0/stderr.log"]) > 4 << 20
 
     again = etcd_job(box, endpoint, 2)
     for name in "cd":

@@ -178,3 +178,20 @@ def test_tensors_are_named_in_each_kind_of_batch(box):
     batch = box.report()["diagnosis"]["batch"]
     assert batch["indices"] == [5, 6]
     assert batch["shapes"] == {"0.ids": [2, 3], "1.left": [], "2.0": [2, 3], "2.1": [2, 3]}
+
+
+def test_fewer_workers_never_reorder_an_iterable_dataset(box):
+    box.write(
+        "t.py",
+        """
+        import sys, torch
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(range(4))
+        for _ in torch.utils.data.DataLoader(Stream(), num_workers=int(sys.argv[2])):
+            raise MemoryError
+        """,
+    )
+    result = box.run("--policy", "oom", "t.py", "--num_workers", 2)
+    assert len(box.report()["attempts"]) == 1
+    assert "would change the data's order" in verdict(result)

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from harness import alive, wait_for
+from harness import ROOT, alive, wait_for
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 SCRIPT = f"""
@@ -50,6 +50,15 @@ def test_changes_and_checkpoints_outlive_exit_75(box, launch):
     assert "going on with attempt 3" in result.stderr
     assert [c["action"] for c in box.report("second")["attempts"][0]["changes"]] == ["requeue", "resume"]
     assert not list((box.path / "state").iterdir())
+
+
+def test_a_record_that_lists_checkpoints_without_their_files_is_resumed_from(box, launch):
+    assert box.run(*launch).returncode == 75
+    kept = (ROOT / "tests/bundles/format-1.ledger").read_text()
+    record_of(box).write_text(kept.replace("/job", str(box.path)))
+    result = box.run(*launch)
+    assert (result.returncode, result.stdout) == (0, resumed(box))
+    assert "going on with attempt 3" in result.stderr
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

@@ -181,7 +181,7 @@ def test_a_bad_node_is_excluded_and_the_requeued_job_keeps_its_changes(box, slur
     assert slurm.call("scontrol", "show", "hostnames", job["NodeList"]).split() == [NODES[0], NODES[2]]
     assert log.count(f"Exit status 75 asks for another node in place of {NODES[1]}.") == 2
     assert log.count(f"requeued job {job['JobId']}, without {NODES[1]}") == 1
-    assert log.count("going on with attempt 3, still with --micro_bsz=2, --grad_accum=2") == 2
+    assert log.count("going on with attempt 3, still with --grad_accum=2, --micro_bsz=2") == 2
     assert_trained_as_if_undisturbed(box, first_step=2, batch_size=2, world=2)
     assert not list(box.path.glob("safelaunch-runs/*.ledger"))
 

@@ -61,7 +61,8 @@ struct CheckpointFormat {
 /// A condition under which an action would be useless or would change the job's results.
 struct Veto {
   std::string name;
-  /// "smaller-batch", "gloo", "no-workers" (the step from one DataLoader worker to none) or "resume".
+  /// "smaller-batch", "gloo", "resume", "fewer-workers" (from two DataLoader workers or more) or
+  /// "no-workers".
   std::string action;
   /// Every condition that is given must hold. `value`, `command` and `failure` are regular expressions.
   Names option;

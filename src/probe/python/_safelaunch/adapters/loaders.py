@@ -9,7 +9,7 @@ import _thread
 import sys
 from typing import Any, Iterator
 
-from .. import hooks, identity, native, record
+from .. import hooks, identity, native, record, relaunch
 from ..record import BATCH_IN_USE
 from . import _off, clock, switch_off
 
@@ -43,6 +43,8 @@ class _Loader:
             dataset = dataset.dataset
         self.has_indices = iterator._dataset_kind == 0
         self.has_workers = iterator._num_workers > 0
+        if not self.has_indices and iterator._num_workers > 1:
+            relaunch.note("uses", feature="split-iterable")
         # Another sampler may draw random numbers to find its length.
         samplers = (iterator._index_sampler, getattr(iterator._index_sampler, "sampler", None))
         is_plain = self.has_indices and all(
