@@ -1,4 +1,4 @@
-"""Jobs that are odd, and healthy. Each is the text of job.py or job.sh, and runs on one rank unless it says so."""
+"""Odd but healthy jobs. Each is the text of job.py or job.sh, and runs on one rank unless it says more."""
 
 from typing import NamedTuple
 
@@ -124,7 +124,8 @@ JOBS = {
     ),
     "becomes another program": Job("import os; os.execvp('echo', ['echo', 'replaced'])"),
     "starts itself again": Job(
-        "import os, sys\nif len(sys.argv) == 1: os.execv(sys.executable, [sys.executable, __file__, 'x'])\nprint('second')"
+        "import os, sys\n"
+        "if len(sys.argv) == 1: os.execv(sys.executable, [sys.executable, __file__, 'x'])\nprint('second')"
     ),
     "leaves by os._exit": Job("import os; os.write(1, b'bye'); os._exit(0)"),
     "signals itself": Job(

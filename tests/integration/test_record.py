@@ -85,7 +85,7 @@ def test_results_random_numbers_and_compiled_graphs_are_those_of_plain_python(bo
         forward = torch.compile(model, backend=count, fullgraph=True)
         compiled_step = torch.compile(lambda: optimizer.step(), backend=count)
         for step, workers in (optimizer.step, 0), (optimizer.step, 1), (compiled_step, 0):
-            for batch in torch.utils.data.DataLoader(torch.randn(16, 4), 4, shuffle=True, num_workers=workers):
+            for batch in torch.utils.data.DataLoader(torch.randn(16, 4), 4, True, num_workers=workers):
                 forward(batch).square().mean().backward()
                 step()
         torch.save([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()], "all.pt")
@@ -129,7 +129,8 @@ SHRINKING = """
     parser.add_argument("--grad_accum", type=int)
     parser.add_argument("--flaw", default="")
     args = parser.parse_args()
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2).train(args.flaw == "batch-norm"))
+    norm = torch.nn.BatchNorm1d(2).train(args.flaw == "batch-norm")
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), norm)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     accumulation = 1 if args.flaw == "ignores-accumulation" else args.grad_accum
     for number, batch in enumerate(torch.utils.data.DataLoader(torch.randn(60, 2), args.batch), 1):
@@ -169,8 +170,9 @@ def test_tensors_are_named_in_each_kind_of_batch(box):
         import collections, numpy, torch
         Pair = collections.namedtuple("Pair", "left right")
         one, nested = torch.ones(2, 3), torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
-        batch = [collections.UserDict(ids=one), Pair(torch.tensor(1), "text"), {7: one, "\\udcff": one}, nested, None]
-        for _ in torch.utils.data.DataLoader(range(9), batch_sampler=[list(numpy.arange(5, 7))], collate_fn=lambda _: batch):
+        batch = [collections.UserDict(ids=one), Pair(torch.tensor(1), "text"), {7: one, "\\udcff": one}]
+        sampler, collate = [list(numpy.arange(5, 7))], lambda _: [*batch, nested, None]
+        for _ in torch.utils.data.DataLoader(range(9), batch_sampler=sampler, collate_fn=collate):
             raise ValueError
         """,
     )

@@ -57,7 +57,7 @@ def test_the_process_that_trained_last_decides(box, script, status):
 
 
 def catching(handler, then=""):
-    """A script in which rank 1 runs the first of the two statements, and handles its error with the second."""
+    """A script in which rank 1 runs the first statement, and handles its error with the second."""
     return f"""
         import logging, os, sys, traceback
         if os.environ["RANK"] == "0":

@@ -1,6 +1,6 @@
 """Takes 12 steps, and saves every third to one place. Its first attempt is killed.
 
-Each save that it finishes is noted in `saves.log` and copied to `.after-STEP`. Each start is noted in `starts.log`.
+Each finished save is noted in `saves.log` and copied to `.after-STEP`, and each start in `starts.log`.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Gives the script the environment that its user made, and still gets the probe into the Pythons it starts."""
+"""Gives the script its user's own environment, and still gets the probe into the Pythons that it starts."""
 
 from __future__ import annotations
 

@@ -180,8 +180,8 @@ def wrap(
 
 
 def precede(owner: object, name: str, before: Callable[..., object]) -> None:
-    """A cheaper wrap, for a function that is called in every step. `before` gets its positional arguments, and
-    must not raise."""
+    """A cheaper wrap, for a function that is called in every step. `before` gets its positional arguments,
+    and must not raise."""
     original = getattr(owner, name)
 
     def wrapper(*positional: object, **named: object) -> object:

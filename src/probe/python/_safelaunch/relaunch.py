@@ -68,7 +68,7 @@ def stop(reason: str) -> NoReturn:
 
 
 def may_take(samples: int, expected: int) -> bool:
-    """Whether a step may have that many after a change of the batch. `expected` is 0 where it is not known."""
+    """Whether a step may have that many after a change of the batch. `expected` is 0 if unknown."""
     return expected in (0, samples) or (samples < expected and orders["batch"]["may_take_fewer"])
 
 

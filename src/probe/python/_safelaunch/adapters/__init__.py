@@ -1,6 +1,6 @@
 """One adapter for each framework says what a step, a batch, a save and a resume are there.
 
-Each is loaded when the script imports its framework. An error in one switches it off, and never reaches the job.
+Each is loaded with its framework. An error in one switches it off, and never reaches the job.
 """
 
 from __future__ import annotations

@@ -25,7 +25,7 @@ _is_checked = False
 
 
 def start(steps: int | None = 0, total: int = 0) -> None:
-    """`steps` are finished already. None is for a script that has resumed, from a step that we do not know."""
+    """`steps` are finished already. None is for a script that has resumed from an unknown step."""
     header = record.header()
     if header[CLOCK] == record.NO_CLOCK:
         files.tell("optimizer")
@@ -114,7 +114,8 @@ def _check_before_saving() -> None:
 def _refuse() -> None:
     expected = relaunch.orders["batch"]["samples_per_step"]
     relaunch.refuse(
-        f"the global batch would have changed: a step now takes {_doubt} samples on each rank, and took {expected}"
+        "the global batch would have changed: "
+        f"a step now takes {_doubt} samples on each rank, and took {expected}"
     )
 
 

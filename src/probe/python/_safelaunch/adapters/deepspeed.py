@@ -1,4 +1,4 @@
-"""DeepSpeed. Its engine calls the optimizer once for each group of parameters, so the engine's count is used."""
+"""DeepSpeed. It calls the optimizer once for each group of parameters, so its engine's count is used."""
 
 from __future__ import annotations
 

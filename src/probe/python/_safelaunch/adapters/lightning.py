@@ -1,4 +1,4 @@
-"""Lightning, under both of its package names. After a relaunch it gives fit() the checkpoint to go on from."""
+"""Lightning, under both of its package names. After a relaunch it gives fit() the checkpoint."""
 
 from __future__ import annotations
 

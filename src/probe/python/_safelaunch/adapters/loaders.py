@@ -95,7 +95,7 @@ def use_object(data: object) -> None:
 
 
 def note_step(several: bool) -> None:
-    """Plain torch: a script that fetched more before its first step than in its second keeps batches ahead."""
+    """A plain script that fetched more before its first step than in its second keeps batches ahead."""
     header = record.header()
     loader = _latest
     if loader is not None and len(loader.first_fetches) < 2:

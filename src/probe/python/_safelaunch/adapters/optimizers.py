@@ -70,7 +70,7 @@ def _after_creating(_result: object, *_: object, **__: object) -> None:
 def _steps_in(optimizer: Any) -> int | None:
     """Adam and its like count their steps. A count on the GPU cannot be read without waiting for it."""
     counts = [state.get("step") for state in optimizer.state.values() if isinstance(state, dict)]
-    readable = [
+    readable: list[Any] = [
         count for count in counts if isinstance(count, (int, float)) or getattr(count, "is_cpu", False)
     ]
     return int(max(map(float, readable))) if readable else None
@@ -93,7 +93,7 @@ def hook(module: Any) -> None:
 
 
 def report_batch_norm() -> None:
-    """Once. A layer in evaluation mode uses the statistics that it has, so the batch does not change its result."""
+    """Once. A layer in evaluation mode keeps its statistics, so the batch does not change its result."""
     if any(layer.training for layer in list(_batch_norms)):
         relaunch.note("uses", feature="batch-norm")
         _batch_norms.clear()
