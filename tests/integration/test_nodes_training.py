@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import BINARY, ROOT, needs_namespaces
-from nodes import JOBS, blame, start_static, static_job
+from nodes import JOBS, blame, finish, start_static, static_job
 
 pytestmark = pytest.mark.torch
 
@@ -87,3 +87,17 @@ def test_every_node_applies_the_same_change_and_the_result_is_unharmed(box):
     assert all("--micro_bsz 4 --grad_accum 2\n" in node.output() for node in job.nodes)
     result = json.loads((box.path / "saved/result.json").read_text())
     assert result["trained"] == pytest.approx(result["undisturbed"], abs=1e-5)
+
+
+def test_a_presets_timeout_stops_only_nodes_that_wait_for_each_other(box):
+    policy = box.write("p.toml", "format = 1\nextends = 'auto'\nhang_timeout = 3\nmax_restarts = 0")
+    quiet = start_static(box, [1, 1], "--policy", policy)
+    ranks = quiet.ranks(2)
+    for node in quiet.nodes:
+        node.says("only if ranks wait for each other")
+    finish(ranks)
+    quiet.agree(0)
+    hung = static_job(box, 2, "--policy", policy, script=(JOBS / "stalls.py", "sleep", 1))
+    for index in range(2):
+        hung.start(f"m{index}", "--node-rank", index)
+    assert blame(hung.agree(1)) == ("hang", 1, "m1")

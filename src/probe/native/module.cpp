@@ -79,7 +79,7 @@ PyObject* exit_now(PyObject* /*self*/, PyObject* arguments, PyObject* named) {
 PyObject* make_exit(PyObject* /*module*/, PyObject* arguments) {
   constexpr int with_keywords = 3;  // METH_VARARGS | METH_KEYWORDS
   static PyMethodDef exit{"_exit", nullptr, with_keywords};
-  exit.function = reinterpret_cast<decltype(exit.function)>(reinterpret_cast<void*>(exit_now));
+  exit.function = reinterpret_cast<decltype(exit.function)>(reinterpret_cast<void (*)()>(exit_now));
   if (PyArg_ParseTuple(arguments, "O", &reporting_exit) == 0) return nullptr;
   Py_IncRef(reporting_exit);
   return PyCFunction_NewEx(&exit, nullptr, Py_BuildValue("s", "os"));
