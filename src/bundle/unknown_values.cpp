@@ -1,5 +1,7 @@
 #include "unknown_values.hpp"
 
+#include <algorithm>
+
 #include "matches.hpp"
 
 namespace safelaunch::bundle {
@@ -23,6 +25,15 @@ bool reads_as_words(std::string_view text) {
   return all_words;
 }
 
+/// Groups of one length, as in a licence key or an app's password, or one long run with digits in it.
+bool is_shaped_like_key(std::string_view value) {
+  static const auto groups = compile_expression(
+      R"([[:alnum:]]{4}(?:[- ][[:alnum:]]{4}){2,}|[[:alnum:]]{5}(?:[- ][[:alnum:]]{5}){2,})");
+  static const auto run = compile_expression(R"([[:alnum:]]{12,})");
+  return is_matched(value, *groups) || (is_matched(value, *run) && std::ranges::any_of(value, is_digit) &&
+                                        !std::ranges::all_of(value, is_digit));
+}
+
 /// A key in base64 may begin with a slash too, but not with a word behind it.
 bool is_file_path(std::string_view value) {
   if (value.starts_with("./") || value.starts_with("../") || value.starts_with("~/")) return true;
@@ -44,7 +55,7 @@ std::vector<std::string> random_looking_parts(std::string_view name, std::string
   static const auto url_with_path = compile_expression(R"(https?://[^/\s]+/\S{4,})");
   static const auto long_part = compile_expression(R"([^\s/:,;=?&"'(){}\[\]]{12,})");
   if (value.size() < shortest_whole_value || names_a_place(name) || is_file_path(value)) return {};
-  if (reads_as_words(value) && !is_matched(value, *url_with_path)) return {};
+  if (reads_as_words(value) && !is_shaped_like_key(value) && !is_matched(value, *url_with_path)) return {};
   std::vector<std::string> parts;
   if (value.size() <= longest_whole_value && value.find('\n') == std::string_view::npos)
     parts.emplace_back(value);

@@ -13,7 +13,6 @@ namespace {
 /// A job that gives up prints little more than a goodbye and a tracker's summary, and soon ends.
 constexpr uint64_t most_lines_after = 40;
 constexpr util::Seconds longest_goodbye{60};
-/// A script prints the traceback of a missing optional package, and goes on.
 constexpr uint64_t most_lines_after_plain_exception = 4;
 
 /// No job gets over these by chance, so a bare print(error) is enough.
@@ -40,6 +39,8 @@ bool ends_the_work(const model::Finding& finding, const model::LogDigest& log, u
   if (!grave &&
       (finding.severity < Severity::printed || finding.chain == 0 || finding.cause == Cause::terminated))
     return false;
+  // A script prints the traceback of a missing optional package, and goes on.
+  if (finding.cause == Cause::import_error && log.positions > finding.position) return false;
   return log.steps == finding.steps && end - finding.time.value_or(end) < longest_goodbye &&
          log.positions - finding.position <= (grave ? most_lines_after : most_lines_after_plain_exception);
 }

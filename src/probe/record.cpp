@@ -100,6 +100,8 @@ std::optional<model::Batch> batch_in_use(const util::Fd& memory, const RecordHea
 
 uint64_t Record::network_bytes() const { return read_header(memory_).network_bytes; }
 
+uint64_t Record::background_network_bytes() const { return read_header(memory_).background_network_bytes; }
+
 bool Record::has_stepped() const { return read_header(memory_).step_ended_ns != 0; }
 
 std::optional<model::Training> Record::training(util::Seconds started) const {

@@ -13,6 +13,7 @@ enum class Clock : int64_t { none, counts_from_one, counts_from_elsewhere, misse
 struct RecordHeader {
   int64_t in_use;
   uint64_t network_bytes;
+  uint64_t background_network_bytes;
   Clock clock;
   int64_t steps_at_start;
   int64_t steps;

@@ -1,6 +1,8 @@
 #include "safelaunch/process/activity.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -30,6 +32,18 @@ uint64_t wakeups_of(int pid) {
   const auto status = util::read_file(fmt::format("/proc/{}/status", pid)).value_or("");
   const size_t at = status.find(name);
   return at == std::string::npos ? 0 : std::strtoull(status.c_str() + at + name.size(), nullptr, 10);
+}
+
+bool has_finished_input(int pid) {
+  std::error_code ignored;
+  const auto path = fmt::format("/proc/{}/fd/0", pid);
+  const auto input = std::filesystem::read_symlink(path, ignored);
+  if (!input.native().starts_with("pipe:") ||
+      input == std::filesystem::read_symlink("/proc/self/fd/0", ignored))
+    return false;
+  const util::Fd pipe(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  pollfd state{.fd = pipe.get()};
+  return pipe && ::poll(&state, 1, 0) == 1 && (state.revents & POLLHUP) != 0;
 }
 
 bool awaits_our_terminal(int pid) {

@@ -66,7 +66,7 @@ void ActivityMeter::read_sockets(const std::vector<process::ProcessInfo>& proces
         moved += socket.bytes - std::min(socket.bytes, socket_bytes_[inode]);
     }
     auto& totals = totals_[process.pid];
-    totals.network += moved;
+    totals.seen_on_sockets = moved;
     if (!unprobed_foreground.contains(process.pid)) continue;
     // NCCL's service threads always listen, and a heartbeat's thread does not wake the main one.
     const auto wakeups = process::wakeups_of(process.pid);
@@ -96,11 +96,18 @@ std::vector<watchdog::Activity> ActivityMeter::read(const std::vector<process::P
   std::map<int, Totals> totals;
   for (const auto& process : processes) {
     auto& own = totals[process.pid] = totals_[process.pid];
+    uint64_t in_background = 0;
     if (const auto peer = peers.find(process.pid); peer != peers.end() && peer->second->shared) {
-      const auto counted = peer->second->shared->network_bytes();
-      const auto moved = counted - std::min(counted, std::exchange(own.counted_by_probe, counted));
-      if (foreground.contains(process.pid)) own.own_network += moved;
+      const auto growth = [](uint64_t& last, uint64_t now) {
+        return now - std::min(now, std::exchange(last, now));
+      };
+      const auto& record = *peer->second->shared;
+      const auto moved = growth(own.counted_by_probe, record.network_bytes());
+      in_background = growth(own.background_counted_by_probe, record.background_network_bytes());
+      (foreground.contains(process.pid) ? own.own_network : in_background) += moved;
     }
+    // The probe also sees connections that have closed, and the kernel those of native code.
+    own.network += std::max(in_background, std::exchange(own.seen_on_sockets, 0));
     const auto traffic = process::traffic_of(process.pid);
     activities.push_back({.pid = process.pid,
                           .cpu_seconds = process.cpu_seconds,

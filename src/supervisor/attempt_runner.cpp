@@ -284,9 +284,11 @@ class Runner : public Leftovers {
     notice_.cancel();
     if (before == Stage::lingering && state_.stage == Stage::stopping) {
       // The verdict stays the last thing on the screen, unless we have since said that we wait.
-      if (!state_.failed || context_.elapsed() - state_.lingering_since >= noticeable_wait)
-        job_.console.say("stopping " + name_stragglers(plan_, state_) +
-                         ", which the job left running and idle");
+      if (state_.outside_signal || !state_.failed ||
+          context_.elapsed() - state_.lingering_since >= noticeable_wait)
+        job_.console.say(
+            fmt::format("stopping {}, which {}", name_stragglers(plan_, state_),
+                        state_.outside_signal ? "had not finished" : "the job left running and idle"));
     } else if (state_.stage == Stage::stopping || state_.stage == Stage::lingering) {
       notice_.start(noticeable_wait, [this] { job_.console.say(explain_wait(plan_, state_)); });
     }

@@ -8,6 +8,7 @@
 #include "safelaunch/bundle/machine_notes.hpp"
 #include "safelaunch/bundle/run_files.hpp"
 #include "safelaunch/facts/files.hpp"
+#include "safelaunch/facts/shell_scripts.hpp"
 #include "safelaunch/gpu/reader.hpp"
 #include "safelaunch/host/readings.hpp"
 #include "safelaunch/report/excerpt.hpp"
@@ -173,6 +174,10 @@ void PostMortem::read_configs(Launch& launch, const model::Evidence& evidence) {
   for (const auto& config : facts::read_configs(words, std::filesystem::current_path(ignored))) {
     if (!config.entries.empty() && config_paths_.insert(config.path).second)
       pack(config.path, without_secret_entries(config, redactor()));
+  }
+  for (const auto& [path, text] : facts::read_shell_scripts(evidence.workload.command)) {
+    redactor().learn(text);
+    redactor().learn_assignments(text);
   }
   // python-dotenv reads it unasked.
   words.emplace_back(".env");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include "safelaunch/facts/shell_scripts.hpp"
 #include "safelaunch/probe/hidden_failure.hpp"
 #include "safelaunch/probe/install.hpp"
 #include "safelaunch/supervisor/ranks_view.hpp"
@@ -12,22 +13,27 @@ namespace safelaunch::supervisor {
 
 namespace {
 
+std::string shell_text_of(const std::vector<std::string>& command) {
+  std::string text = util::join(command, "\n");
+  for (const auto& [path, script] : facts::read_shell_scripts(command)) text += "\n" + script;
+  return text;
+}
+
 /// Whether a shell would take our entry for the user's own choice, as in PYTHONPATH=${PYTHONPATH:-src}.
 bool needs_python_path_unset(const std::vector<std::string>& command, const model::Environment& inherited) {
   if (!model::lookup(inherited, "PYTHONPATH").value_or("").empty()) return false;
-  std::string text;
-  for (const auto& word : command) {
-    std::error_code ignored;
-    text += word + "\n";
-    if (word.ends_with(".py") || !std::filesystem::is_regular_file(word, ignored)) continue;
-    constexpr size_t longest_script = 65536;
-    const auto script = util::read_file(word, longest_script).value_or("");
-    if (word.ends_with("sh") || script.starts_with("#!")) text += script;
-  }
+  const auto text = shell_text_of(command);
   if (text.find("PYTHONPATH") == std::string::npos) return false;
-  return RE2::PartialMatch(text, R"(\$\{PYTHONPATH:?[-=]["']?[^}"'])") ||
+  return RE2::PartialMatch(text, R"(\$\{PYTHONPATH:?[-=]["']?[^}"']|PYTHONPATH *\?=)") ||
          (RE2::PartialMatch(text, R"(-z "?\$\{?PYTHONPATH)") &&
           !RE2::PartialMatch(text, R"(PYTHONPATH=\S*\$\{?PYTHONPATH)"));
+}
+
+/// Whether a shell may start a Python in which the probe is off.
+bool may_hide_a_python(const std::vector<std::string>& command) {
+  return RE2::PartialMatch(
+      shell_text_of(command),
+      R"(PYTHONPATH=[^$\s]*(\$\{?PWD\}?|\$\(pwd\))?[^$\s]*\s|unset PYTHONPATH|env -i|python\S* +-\w*[IES])");
 }
 
 }  // namespace
@@ -107,6 +113,8 @@ std::optional<model::Exit> ProbeLink::find_hidden_failure(size_t process) {
   server_.drain();
   const auto hidden = probe::hidden_failure(server_.peers(), process, attempt_.elapsed());
   if (!hidden) return std::nullopt;
+  // The wrapper may have tried again out of our sight.
+  if (!hidden->came_last && may_hide_a_python(attempt_.plan.processes.at(process).argv)) return std::nullopt;
   hidden_[process] = {hidden->peer->pid, record_of(*hidden->peer)};
   return hidden->exit;
 }

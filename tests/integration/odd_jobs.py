@@ -12,6 +12,7 @@ class Job(NamedTuple):
 
 
 LIBRARY = {"src/mine.py": "NAME = 'mine'"}
+EVALUATION = {**LIBRARY, "eval.sh": "export PYTHONPATH=${PYTHONPATH:-src}\npython -c 'import mine'"}
 SHOW_PATH = "import os; print(os.environ.get('PYTHONPATH'))"
 WATCHDOG = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1, OpType=ALLREDUCE)"
 UPLOAD = """
@@ -83,6 +84,17 @@ JOBS = {
     "a child with no environment": Job("import subprocess; subprocess.run(['/usr/bin/env'], env={})"),
     "a shell's default for PYTHONPATH": Job(
         "PYTHONPATH=${PYTHONPATH:-src} python -c 'import mine; print(mine.NAME)'", shell=True, files=LIBRARY
+    ),
+    "the same in a script that a script runs": Job("bash eval.sh", shell=True, files=EVALUATION),
+    "the same in a script that Python runs": Job("import os; os.system('bash eval.sh')", files=EVALUATION),
+    "mocks the clock": Job(
+        "import time, unittest.mock\n"
+        "with unittest.mock.patch('time.time', side_effect=[1]), unittest.mock.patch('time.monotonic', 0):\n"
+        "    open('a.bin', 'w').close(); print(time.time())"
+    ),
+    "keeps os.system in a class": Job(
+        "import os, pickle\nclass Shell: run = os.system\nShell().run('echo hello')\n"
+        "print(os.execve in os.supports_fd, pickle.loads(pickle.dumps(os.system)) is os.system, os.system)"
     ),
     "a shell's empty entry in PYTHONPATH": Job(
         "PYTHONPATH=$PYTHONPATH:other python tools/run.py",

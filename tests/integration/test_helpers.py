@@ -69,6 +69,19 @@ def test_a_helper_that_only_sends_finishes(box):
     assert job.wait() == 0
 
 
+def test_an_upload_that_starts_a_program_for_each_file_finishes(box):
+    box.write("shard", "x" * 30_000)
+    loop = "echo $$ > helper; for n in $(seq 20); do cksum shard >/dev/null; sleep 0.2; done; touch finished"
+    assert box.finish(start(box, "01", 0, helper=loop)).returncode == 0
+    assert (box.path / "finished").exists()
+
+
+def test_a_slow_filter_passes_on_all_that_a_failed_job_wrote(box):
+    script = 'exec > >(while read -r line; do sleep 0.1; echo "$line"; done); seq 40; exit 1'
+    result = box.run("--nproc", 1, "--", "bash", "-c", script)
+    assert (result.returncode, result.stdout.split()) == (1, [str(n) for n in range(1, 41)])
+
+
 @pytest.mark.parametrize("status", [0, 1])
 def test_a_monitors_trickle_is_idle(box, status):
     box.write("monitor.sh", "echo $$ > helper; while :; do printf '%4000s' table; sleep 1; done > gpu.log")
@@ -91,7 +104,8 @@ def test_a_stop_from_outside_ends_it(box):
     job = start(box, "01", 1)
     read_until(job.stderr, "waiting up to")
     os.kill(job.pid, signal.SIGTERM)
-    assert box.finish(job).returncode == 1
+    result = box.finish(job)
+    assert result.returncode == 1 and "which had not finished" in result.stderr
     assert not alive(int(box.read_when_written("helper")))
 
 

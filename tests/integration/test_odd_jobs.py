@@ -16,7 +16,9 @@ pytestmark = pytest.mark.torch
 
 QUIET = {"OMP_NUM_THREADS": 1, "PYTHONDONTWRITEBYTECODE": 1}
 # The one job for which safelaunch has something to say.
-NOTICES = {"a shell's default for PYTHONPATH": b"the probe stays off"}
+NOTICES = dict.fromkeys(
+    ["a shell's default for PYTHONPATH", "the same in a script that a script runs"], b"the probe stays off"
+)
 
 
 @pytest.fixture(scope="module")

@@ -268,9 +268,12 @@ def test_ctrl_c_reaches_a_wrapped_command_once(box, terminal):
     box.write(
         "count.py",
         """
-        import signal
+        import select, signal
         signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
-        input("up")
+        print("up")
+        # Python runs no handler for a signal that comes just before it blocks.
+        while not select.select([0], [], [], 0.05)[0]:
+            pass
         """,
     )
     child = terminal("--", "python", "count.py")
@@ -336,3 +339,10 @@ def test_an_error_in_our_own_watching_costs_one_warning(box):
     assert "the job goes on" in job.stderr.readline()
     box.write("go", "")
     assert (job.stderr.read(), job.wait()) == ("", 0)
+
+
+def test_a_job_can_sync_its_output(box):
+    with open(box.path / "log", "w") as log:
+        code = "import os, sys; print('kept'); os.fsync(1); os.fdatasync(sys.stderr)"
+        assert box.run("--", "python", "-c", code, stdout=log).returncode == 0
+    assert (box.path / "log").read_text() == "kept\n"

@@ -11,9 +11,9 @@ STALLS = Path(__file__).parent / "jobs/stalls.py"
 
 CLIENT = """
     import concurrent.futures, http.client, subprocess, sys, threading, time, urllib.request
-    def fetch(times):
+    def fetch(times, size=4):
         for _ in range(times):
-            urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}").read()
+            urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}/{size}").read()
             time.sleep(0.7)
     def keep_alive(times):
         connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
@@ -31,7 +31,8 @@ class Page(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\npage")
+        page = bytes(int(self.path[1:] or 4))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(page), page))
 
 
 @pytest.fixture
@@ -49,11 +50,25 @@ def port():
         ([], "concurrent.futures.ThreadPoolExecutor().submit(fetch, 12).result()", False),
         ([], "subprocess.run(child('fetch(12)'))", False),
         (["--no-probe"], "keep_alive(12)", False),
+        (
+            [],
+            "t = threading.Thread(target=fetch, args=[12, 50_000], daemon=True); t.start(); t.join()",
+            False,
+        ),
         ([], "threading.Thread(target=fetch, args=[999], daemon=True).start(); time.sleep(999)", True),
         ([], "subprocess.Popen(child('fetch(999)')); time.sleep(999)", True),
         (["--no-probe"], "threading.Thread(target=keep_alive, args=[999]).start(); time.sleep(999)", True),
     ],
-    ids=["main thread", "pool", "child", "no probe", "heartbeat", "tracker's process", "heartbeat, no probe"],
+    ids=[
+        "main thread",
+        "pool",
+        "child",
+        "no probe",
+        "prefetching thread",
+        "heartbeat",
+        "tracker's process",
+        "heartbeat, no probe",
+    ],
 )
 def test_work_on_the_network_is_progress_and_a_heartbeat_is_not(box, port, flags, code, hangs):
     box.run("--hang-timeout", 4, "--shutdown-timeout", 1, *flags, box.write("client.py", CLIENT), port, code)

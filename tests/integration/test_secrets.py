@@ -292,3 +292,11 @@ def test_a_real_job_has_its_versions_and_no_token(box):
     assert f"- torch: `{version}`".encode() in files["report.md"] and b"\ntorch==" in files["packages.txt"]
     assert b"rank 1 joined the process group" in files["attempt_0/timeline.txt"]
     assert holders(files, HF_TOKEN) == []
+
+
+def test_a_value_that_a_sourced_file_sets_is_followed_into_the_logs(box):
+    box.write("scripts/creds.sh", "export ACME=Bn4Vc8Xz2Lk6Jh9G")
+    box.write("scripts/job.sh", 'source "$(dirname "$0")/creds.sh"; echo "sent $ACME"; exit 1')
+    box.run("--run-dir", "run", "--", "bash", "scripts/job.sh")
+    everything = b"".join(shared(box.path / "run").values())
+    assert b"sent [redacted]" in everything and b"Bn4Vc8Xz2Lk6Jh9G" not in everything

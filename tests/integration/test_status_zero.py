@@ -38,6 +38,8 @@ TRAIN = """
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     if sys.argv[1] == "dies":
         os.kill(os.getpid(), 9)
+    if sys.argv[1] == "gives-up":
+        sys.exit("the loss is NaN")
 """
 
 
@@ -48,8 +50,22 @@ TRAIN = """
         ("python train.py dies | cat; python -c 'print(\"report\")'", 1),
         ("python train.py dies | cat; python train.py lives | cat", 0),
         ("python train.py lives; python -c '1 / 0' 2>&1 | cat", 0),
+        ("python train.py gives-up | cat", int(KERNEL_TELLS_EXITS)),
+        ("python train.py gives-up || echo handled", 0),
+        ("python -c pass; python -c '1 / 0' | cat", 0),
+        ("python -c 'while 1: print(1)' 2>/dev/null | head -1", 0),
+        ("python -c 'import train' || { PYTHONPATH=. python train.py lives; sleep 2; }", 0),
     ],
-    ids=["a later side program", "a retry", "a side program that fails"],
+    ids=[
+        "a later side program",
+        "a retry",
+        "a side program that fails",
+        "a status that a pipe hides",
+        "a status that the shell saw",
+        "a side program after a job without torch",
+        "a reader that has had enough",
+        "a retry without the probe",
+    ],
 )
 def test_the_process_that_trained_last_decides(box, script, status):
     box.write("train.py", TRAIN)
@@ -93,6 +109,12 @@ def test_a_job_that_trains_on_after_the_error_hears_nothing(box):
     result = box.run("--nproc", 2, box.write("train.py", script))
     assert (result.returncode, result.stderr, box.report()["warnings"]) == (0, "", [])
     assert os.listdir(box.run_dir()) == ["report.json"]
+
+
+def test_an_optional_import_that_fails_is_no_swallowed_error(box):
+    script = catching(("import optional_kernels", "traceback.print_exc()"), "print('done without them')")
+    box.run("--nproc", 2, box.write("train.py", script))
+    assert box.report()["warnings"] == []
 
 
 def test_a_warning_holds_no_secret(box):

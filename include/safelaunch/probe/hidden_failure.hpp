@@ -7,6 +7,8 @@ namespace safelaunch::probe {
 struct HiddenFailure {
   const Peer* peer = nullptr;
   model::Exit exit;
+  /// The wrapper ended too soon after it to have tried again.
+  bool came_last = false;
 };
 
 /// For a wrapper that has just exited with status 0: the Python below it whose death that status hides, as in

@@ -14,6 +14,8 @@ class Record {
 
   /// What the script's own work has sent and received.
   [[nodiscard]] uint64_t network_bytes() const;
+  /// The same of its daemon threads, which may fetch data or only send a heartbeat.
+  [[nodiscard]] uint64_t background_network_bytes() const;
   /// Nothing where it has seen no optimizer and no batch. `started` is the attempt's start on the monotonic
   /// clock.
   [[nodiscard]] std::optional<model::Training> training(util::Seconds started) const;

@@ -19,6 +19,9 @@ std::string kernel_wait_of(int pid);
 /// How often a process's main thread has gone to sleep.
 uint64_t wakeups_of(int pid);
 
+/// Whether a process's stdin is a pipe, other than our own, to which nothing can write any longer.
+bool has_finished_input(int pid);
+
 /// Whether a process's main thread waits to read the terminal that is our stdin.
 bool awaits_our_terminal(int pid);
 

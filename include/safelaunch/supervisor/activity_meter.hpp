@@ -25,6 +25,9 @@ class ActivityMeter {
     uint64_t network = 0;
     uint64_t own_network = 0;
     uint64_t counted_by_probe = 0;
+    uint64_t background_counted_by_probe = 0;
+    /// Since the last sample.
+    uint64_t seen_on_sockets = 0;
     uint64_t wakeups = 0;
   };
 

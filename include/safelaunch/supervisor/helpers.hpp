@@ -21,7 +21,11 @@ class Helpers {
  private:
   [[nodiscard]] std::set<int> ranks_among(const std::vector<process::ProcessInfo>& processes) const;
 
+  bool a_filter_has_written(const std::vector<process::ProcessInfo>& processes);
+
   const AttemptContext& attempt_;
+  /// By process id.
+  std::map<int, uint64_t> written_by_filters_;
   /// What was once part of a rank stays so when its parent has gone.
   std::set<int> of_ranks_;
   ActivityMeter meter_{attempt_};

@@ -49,7 +49,7 @@ struct WorkRates {
 };
 
 /// For what is left once the ranks have ended. `nvidia-smi -l 1` stays below these, on eight GPUs too.
-inline constexpr WorkRates helper_rates{.cpu = 0.2, .written = 8e3, .own_network = 8e3};
+inline constexpr WorkRates helper_rates{.cpu = 0.2, .read = 32e3, .written = 8e3, .own_network = 8e3};
 
 /// Decides from all signs together whether a job moves.
 class Progress {

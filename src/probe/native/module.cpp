@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "audit.hpp"
 #include "python_abi.hpp"
 #include "shared_record.hpp"
@@ -75,14 +77,38 @@ PyObject* exit_now(PyObject* /*self*/, PyObject* arguments, PyObject* named) {
   return PyObject_Call(reporting_exit, arguments, named);
 }
 
+/// A function that pickle finds in `os`. It is never freed, and neither is its name.
+PyObject* function_of_os(const char* name, PyObject* (*function)(PyObject*, PyObject*, PyObject*),
+                         PyObject* self) {
+  constexpr int with_keywords = 3;  // METH_VARARGS | METH_KEYWORDS
+  auto* definition = static_cast<PyMethodDef*>(std::malloc(sizeof(PyMethodDef)));
+  if (definition == nullptr) return PyErr_NoMemory();
+  *definition = {name,
+                 reinterpret_cast<decltype(definition->function)>(reinterpret_cast<void (*)()>(function)),
+                 with_keywords};
+  return PyCFunction_NewEx(definition, self, Py_BuildValue("s", "os"));
+}
+
 /// make_exit(reporting): a stand-in for os._exit, which calls `reporting` where there is something to report.
 PyObject* make_exit(PyObject* /*module*/, PyObject* arguments) {
-  constexpr int with_keywords = 3;  // METH_VARARGS | METH_KEYWORDS
-  static PyMethodDef exit{"_exit", nullptr, with_keywords};
-  exit.function = reinterpret_cast<decltype(exit.function)>(reinterpret_cast<void (*)()>(exit_now));
   if (PyArg_ParseTuple(arguments, "O", &reporting_exit) == 0) return nullptr;
   Py_IncRef(reporting_exit);
-  return PyCFunction_NewEx(&exit, nullptr, Py_BuildValue("s", "os"));
+  return function_of_os("_exit", exit_now, nullptr);
+}
+
+/// as_builtin(name, function): a stand-in for that function of `os`, which Python treats as built in.
+PyObject* as_builtin(PyObject* /*module*/, PyObject* arguments) {
+  const char* name = nullptr;
+  PyObject* function = nullptr;
+  if (PyArg_ParseTuple(arguments, "sO", &name, &function) == 0) return nullptr;
+  Py_IncRef(arguments);
+  // Bound to anything but a module, it would count as a method.
+  PyObject* holder = PyModule_New("os");
+  if (holder == nullptr || PyObject_SetAttrString(holder, "call", function) != 0) return nullptr;
+  const auto call = [](PyObject* self, PyObject* positional, PyObject* named) {
+    return PyObject_Call(PyDict_GetItemString(PyModule_GetDict(self), "call"), positional, named);
+  };
+  return function_of_os(name, call, holder);
 }
 
 /// trim(): gives back the memory that compiling the probe has used, which each fork would have to map.
@@ -110,6 +136,7 @@ PyMethodDef methods[] = {{"keep", keep},
                          {"begin_batch", begin_batch},
                          {"finish_batch", finish_batch},
                          {"make_exit", make_exit},
+                         {"as_builtin", as_builtin},
                          {"trim", trim},
                          {"audit", audit},
                          {"trace_signals", call_trace_signals},

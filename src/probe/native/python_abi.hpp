@@ -35,6 +35,9 @@ struct PyModuleDef {
 };
 
 PyObject* PyModule_Create2(PyModuleDef* definition, int version);
+PyObject* PyModule_New(const char* name);
+PyObject* PyModule_GetDict(PyObject* module);
+int PyObject_SetAttrString(PyObject* object, const char* name, PyObject* value);
 int PyArg_ParseTuple(PyObject* arguments, const char* format, ...);
 PyObject* Py_BuildValue(const char* format, ...);
 PyObject* PyMemoryView_FromMemory(char* memory, ssize_t size, int flags);

@@ -15,7 +15,8 @@ std::string echo_of(const model::Environment& environment, const std::string& te
 TEST(UnknownVariables, ARandomLookingValueIsFollowedEverywhere) {
   for (const std::string value :
        {"q7Lm2Vb9Tz4K", "/q7Lm2Vb9/Tz4KdR8s+Wc3Yh==", "3f2a9c1e-77b0-4c1d-9e55-0a1b2c3d4e5f", "Summer2024!",
-        "p@ss w0rd", "correcthorsebattery", "https://ping.example/my-topic"}) {
+        "p@ss w0rd", "correcthorsebattery", "K7QX-M2PD-9WZR-4HTB", "pqqg kfdz twas hmra", "91CPCxjmDrmL",
+        "https://ping.example/my-topic"}) {
     EXPECT_EQ(echo_of({{"ACME", value}}, "sent " + value + " twice"), "sent [redacted] twice");
   }
   EXPECT_EQ(echo_of({{"PING", "https://ping.example/q7Lm2Vb9Tz4KdR8s"}}, "url: /q7Lm2Vb9Tz4KdR8s"),

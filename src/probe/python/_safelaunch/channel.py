@@ -6,7 +6,6 @@ import _socket
 import _thread
 import os
 import sys
-import time
 
 from . import hooks, native
 
@@ -112,7 +111,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))
 
 
 def _line(event: str, fields: dict[str, object]) -> bytes:
-    text = _encode({"event": event, "time": time.monotonic(), **fields})
+    text = _encode({"event": event, "time": hooks.clock_ns(hooks.MONOTONIC) / 1e9, **fields})
     return f"\n{_EVENT_MARK}{text}\n".encode("utf-8", "replace")
 
 

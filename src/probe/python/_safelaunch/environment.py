@@ -19,6 +19,8 @@ _BLANK = "SAFELAUNCH_PROBE_PATH_WAS"
 # What the launcher set only because the user had not.
 _DEFAULTS = "SAFELAUNCH_PROBE_DEFAULTS"
 _LEADS_TO_PYTHON = ("python", "torchrun", "accelerate", "deepspeed", "safelaunch", ".py", ".sh")
+_LONGEST_SCRIPT = 65536
+_EINVAL = 22
 
 _folders: list[str] = []
 
@@ -68,11 +70,23 @@ def _is_script(program: str) -> bool:
     return False
 
 
+def _sets_path_if_unset(text: str) -> bool:
+    """A shell would take our entry for the user's own choice, in PYTHONPATH=${PYTHONPATH:-src}."""
+    for name in text.split():
+        if name.endswith(".sh") and os.path.isfile(name):
+            with open(name, "rb", buffering=0) as file:
+                text += file.read(_LONGEST_SCRIPT).decode(errors="replace")
+    defaults = [rest.lstrip(":") for rest in text.split("${" + _PATH)[1:]]
+    return any(rest[:1] in "-=" and not rest[1:].lstrip("\"'").startswith("}") for rest in defaults)
+
+
 def _may_start_python(command: Any) -> bool:
     words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
     if not isinstance(words, (list, tuple)):
         return False  # Looking through an iterator would use it up.
     text = " ".join(map(os.fsdecode, words))
+    if not os.environ.get(_PATH) and _sets_path_if_unset(text):
+        return False
     return any(sign in text for sign in _LEADS_TO_PYTHON) or _is_script(os.fsdecode(words[0]).split(" ")[0])
 
 
@@ -118,7 +132,25 @@ def _hook_start(owner: object, name: str, command: str, names: tuple[str, ...] =
     hooks.wrap(owner, name, before, names=names)
 
 
+def _forgive_syncing_output(name: str) -> None:
+    """Without us the job's output may be a file, which can be synced. Our pipe cannot."""
+    sync = getattr(os, name)
+
+    def wrapper(fd: Any) -> None:
+        try:
+            sync(fd)
+        except BaseException as error:
+            is_invalid = getattr(error, "errno", None) == _EINVAL
+            if not is_invalid or (fd if isinstance(fd, int) else fd.fileno()) not in (1, 2):
+                hooks.leave_traceback(error)
+                raise
+
+    hooks.replace(os, name, wrapper)
+
+
 def install() -> None:
+    for name in ("fsync", "fdatasync"):
+        _forgive_syncing_output(name)
     _restore_path()
     _let_defaults_yield()
     _hook_start(os, "system", "command", ("command",))

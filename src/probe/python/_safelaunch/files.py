@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 
 from . import channel, hooks, identity, native, record, relaunch
 
@@ -55,7 +54,7 @@ def tell(kind: str, path: str = "", **fields: object) -> None:
         "path": path,
         "pid": os.getpid(),
         "rank": identity.rank(),
-        "at": time.time(),
+        "at": hooks.clock_ns(hooks.WALL) / 1e9,
         "step": step,
         "step_is_known": known,
         **fields,

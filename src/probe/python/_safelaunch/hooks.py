@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import sys
+import time
+
+from . import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any, Callable, Sequence
+
+# Taken now, and by a name that tools which mock or freeze time leave alone.
+clock_ns = time.clock_gettime_ns
+WALL, MONOTONIC = time.CLOCK_REALTIME, time.CLOCK_MONOTONIC
 
 _before: dict[str, list[Callable[[], object]]] = {}
 _after: dict[str, list[Callable[[ModuleType], object]]] = {}
@@ -132,10 +139,15 @@ def replace(owner: Any, name: str, wrapper: Any) -> None:
     vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
     for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
         setattr(wrapper, attribute, getattr(original, attribute, None))
-    if owner is sys.modules["os"]:
-        wrapper.__module__ = "os"  # Or pickle would look for it in `posix`, and find the original.
     # Python passes over frames with these words in their file's name when it says where a warning came from.
     wrapper.__code__ = wrapper.__code__.replace(co_filename=f"{__file__} (as importlib._bootstrap)")
+    if owner is sys.modules["os"] and native.library:
+        # A class that holds os.system as an attribute expects no `self` to be passed to it.
+        wrapper = native.library.as_builtin(name, wrapper)
+        if original in owner.supports_fd:
+            owner.supports_fd.add(wrapper)
+    elif owner is sys.modules["os"]:
+        wrapper.__module__ = "os"  # Or pickle would look for it in `posix`, and find the original.
     setattr(owner, name, wrapper)
 
 

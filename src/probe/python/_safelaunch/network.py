@@ -1,4 +1,4 @@
-"""Counts the bytes that the script's own work moves over the network.
+"""Counts the bytes that the script moves over the network, those of its own work apart from the others.
 
 The kernel keeps no count for a connection that has closed, and none by thread. The store and NCCL do not pass
 through here, as they are native code.
@@ -31,9 +31,11 @@ def _is_working_thread() -> bool:
 
 
 def _count(result: Any, connection: Any, data: Any = b"", *_: object, **__: object) -> None:
-    if _family_of(connection) != _socket.AF_UNIX and _is_working_thread():
+    if _family_of(connection) != _socket.AF_UNIX:
         moved = result if isinstance(result, int) else len(data if result is None else result)
-        record.header()[record.NETWORK_BYTES] += moved
+        record.header()[
+            record.NETWORK_BYTES if _is_working_thread() else record.BACKGROUND_NETWORK_BYTES
+        ] += moved
 
 
 def _hook(kind: type, *names: str) -> None:

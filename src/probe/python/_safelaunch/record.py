@@ -13,6 +13,7 @@ from . import channel, native
 (
     _IN_USE,
     NETWORK_BYTES,
+    BACKGROUND_NETWORK_BYTES,
     CLOCK,
     STEPS_AT_START,
     STEPS,
@@ -24,7 +25,7 @@ from . import channel, native
     BATCH_IN_USE,
     BATCHES_AHEAD,
     TRAINING_DATASET,
-) = range(13)
+) = range(14)
 # The values of CLOCK.
 NO_CLOCK, COUNTS_FROM_ONE, COUNTS_FROM_ELSEWHERE, MISSES_STEPS = range(4)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
-
-from .. import files, record, relaunch
+from .. import files, hooks, record, relaunch
 from ..record import CLOCK, STEPS, STEPS_AT_START
 
 # The framework that counts the steps. While there is none, torch's optimizers do.
@@ -64,7 +62,7 @@ def finish_step(steps: int | None = None) -> None:
         _has_stepped = True
         # The launcher may answer with the step that a relaunch has resumed at.
         files.tell("trains")
-    now = time.monotonic_ns()
+    now = hooks.clock_ns(hooks.MONOTONIC)
     header[STEPS] = header[STEPS] + 1 if steps is None else steps
     if header[record.STEP_ENDED_NS]:
         header[record.STEP_LENGTH_NS] = now - header[record.STEP_ENDED_NS]
