@@ -109,10 +109,26 @@ bool examine(model::SavedFile& file) {
   const Ends ends{opened, static_cast<uint64_t>(status.st_size)};
   const auto [content, is_cut_short] = classify(ends, file.path);
   file.content = content;
+  static const RE2 weights_in_json(R"("[\w.]*weights?": *\[\s*\[)");
+  file.weights |= content == Content::text && RE2::PartialMatch(ends.head, weights_in_json);
   file.damage = is_cut_short ? "is cut short" : "";
   if (!file.seal.empty() && !file.shared && file.seal != seal_of(ends))
     file.damage = "has since been changed by another program";
   return true;
+}
+
+bool are_the_same(const std::string& one, const std::string& other) {
+  std::error_code error;
+  if (std::filesystem::equivalent(one, other, error)) return true;
+  const auto size = std::filesystem::file_size(one, error);
+  if (error || size != std::filesystem::file_size(other, error)) return false;
+  const auto open = [](const std::string& path) {
+    return util::Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  };
+  const std::array files = {open(one), open(other)};
+  // Its directory comes last, with a checksum of each part.
+  const Ends first{files[0], size};
+  return first.head.starts_with("PK\x03\x04") && first.tail == Ends{files[1], size}.tail;
 }
 
 void examine_all(std::vector<model::SavedFile>& files, const std::string& node) {

@@ -179,7 +179,10 @@ class PlainFinder {
       saves_optimizer_apart_ |= has_step(*file) && file->optimizer && !file->weights;
       saves_weights_apart_ |= has_step(*file) && file->weights && !file->optimizer;
       has_lasting_name_ |= !is_named_like_temporary(file->path);
-      ++files_in_[fs::path(file->path).parent_path()];
+      const auto folder = fs::path(file->path).parent_path();
+      ++files_in_[folder];
+      if (has_step(*file) && worth_of(*file) >= Worth::weights && !is_named_best(file->path))
+        families_at_[{family_of(folder.string()), file->attempt}][*file->step].insert(family);
     }
   }
 
@@ -194,6 +197,7 @@ class PlainFinder {
                               (family_of(name) != name || is_named_like_state(name));
     auto checkpoint = checkpoint_at(fills_folder ? folder.string() : main->path, *main, files);
     if (!is_whole_by_itself(*main)) checkpoint.defect = defect_of(files, checkpoint.worth);
+    if (checkpoint.defect.empty()) checkpoint.defect = lack_of(*main);
     checkpoint.never_finished = checkpoint.defect.ends_with("is cut short") && !checkpoint.replaced;
     return checkpoint;
   }
@@ -209,6 +213,19 @@ class PlainFinder {
     if (now == writers_at_.end() || now->second.size() >= writers_.at(family).size()) return "";
     return fmt::format("only {} of {} ranks wrote their part", now->second.size(),
                        writers_.at(family).size());
+  }
+
+  /// A part that each of the saves before had beside the ones that this has, as a GAN has two networks.
+  [[nodiscard]] std::string lack_of(const SavedFile& file) const {
+    const auto saves =
+        families_at_.find({family_of(fs::path(file.path).parent_path().string()), file.attempt});
+    if (saves == families_at_.end() || saves->second.size() < 3 || file.step != saves->second.rbegin()->first)
+      return "";
+    const auto& parts = saves->second.rbegin()->second;
+    const auto& usual = saves->second.begin()->second;
+    const auto alike = std::ranges::count(saves->second | std::views::values, usual);
+    if (alike + 1 != std::ssize(saves->second) || !std::ranges::includes(usual, parts)) return "";
+    return fmt::format("it has only {} of the usual {} parts", parts.size(), usual.size());
   }
 
   [[nodiscard]] bool is_whole_by_itself(const SavedFile& file) const {
@@ -229,6 +246,8 @@ class PlainFinder {
   /// The ranks that write each family of files: ever, and at each attempt's step.
   std::map<std::string, std::set<int>> writers_;
   std::map<std::tuple<std::string, int, int64_t>, std::set<int>> writers_at_;
+  /// By the folder's family and the attempt, and then by step.
+  std::map<std::pair<std::string, int>, std::map<int64_t, std::set<std::string>>> families_at_;
   std::map<fs::path, size_t> files_in_;
   bool saves_optimizer_apart_ = false;
   bool saves_weights_apart_ = false;
@@ -292,7 +311,10 @@ std::vector<Checkpoint> group_checkpoints(std::vector<SavedFile>& files, const R
 
 const Checkpoint* newest_complete(const std::vector<Checkpoint>& checkpoints) {
   // The best so far is saved only when it improves, and scripts resume from the other one.
-  const auto merit = [](const Checkpoint& one) { return std::pair(one.worth, !is_named_best(one.path)); };
+  const auto merit = [](const Checkpoint& one) {
+    return std::tuple(std::min(one.worth, Worth::weights),
+                      one.worth == Worth::framework || !is_named_best(one.path), one.worth);
+  };
   const Checkpoint* newest = nullptr;
   for (const auto& checkpoint : checkpoints) {
     if (!checkpoint.defect.empty() && checkpoint.defect != out_of_sight) continue;

@@ -15,6 +15,12 @@ bool is_in_cache(std::string_view path) {
   return path_matches(path, caches);
 }
 
+bool is_named_like_result(std::string_view path) {
+  static const RE2 names(
+      R"((?i)[/_.-](samples?|preds?|predictions?|loss(es)?|metrics|history|scores)([\d_.-][^/]*)?$)");
+  return path_matches(path, names);
+}
+
 /// Settings and metrics are text too, so text counts only under a name that leaves no doubt.
 bool is_named_like_state_in_text(std::string_view path) {
   static const RE2 names(
@@ -27,7 +33,8 @@ bool is_named_like_state_in_text(std::string_view path) {
 bool is_never_checkpoint(std::string_view path) {
   static const RE2 names(
       R"((?i)\.(log|out|err|csv|tsv|jsonl|html?|md|png|jpe?g|gif|svg|pdf|webp|bmp|wav|mp[34]|flac|avi|webm|)"
-      R"(pyc?|so|o|c|cpp|h|cu|cubin|ptx|sh|lock|pid|arrow|parquet|wandb|prof|sw[op]|nsys-rep)$|\.log\.[^/]*$|)"
+      R"(pyc?|so|o|c|cpp|h|cu|cubin|ptx|sh|lock|pid|arrow|parquet|wandb|prof|sw[op]|nsys-rep)$|)"
+      R"(\.(db|sqlite3?)(-journal|-wal|-shm)?$|\.log\.[^/]*$|)"
       R"(tfevents|\.trace\.json|/core(\.\d+)?$|/(__pycache__|\.git|\.triton|torchinductor_[^/]*|torch_extensions)/)");
   return path_matches(path, names);
 }
@@ -59,7 +66,7 @@ Worth worth_of(const model::SavedFile& file) {
   if (file.content == Content::text)
     return is_named_like_state_in_text(file.path) ? Worth::named : Worth::none;
   if (is_named_like_state(file.path) && (file.step || !is_in_cache(file.path))) return Worth::named;
-  return is_in_cache(file.path) ? Worth::none : Worth::unknown;
+  return is_in_cache(file.path) || is_named_like_result(file.path) ? Worth::none : Worth::unknown;
 }
 
 std::string family_of(std::string_view path) {

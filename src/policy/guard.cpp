@@ -26,6 +26,9 @@ bool is_as_new(const Checkpoint& one, const Checkpoint& newest) {
 
 Guard::Guard(const Facts& facts)
     : started_afresh_(facts.started_afresh), has_unseen_writer_(!facts.unseen_save.empty()) {
+  for (const auto& file : facts.files) {
+    if (file.scratch) inputs_.insert(file.path);
+  }
   const auto* newest = newest_complete(facts.checkpoints);
   if (newest == nullptr) return;
   newest_ = newest->path;
@@ -92,7 +95,8 @@ std::string Guard::objection_to_writing(const model::SavedFile& file) const {
 }
 
 bool Guard::is_stray(const FileEvent& event) const {
-  return event.kind == FileEvent::Kind::resumed && event.file.path == strayed_to_ &&
+  using enum FileEvent::Kind;
+  return (event.kind == resumed || event.kind == loaded) && event.file.path == strayed_to_ &&
          (started_afresh_ || !newest_.empty());
 }
 
@@ -121,7 +125,8 @@ std::string Guard::objection_to(const FileEvent& event) {
     const auto found = to_load_.find(path);
     is_lifted_ = found != to_load_.end();
     if (is_lifted_) resumed_step_ = found->second;
-    if (!is_lifted_ && event.kind == resumed) strayed_to_ = path;
+    const bool is_of_a_run = event.kind == resumed || (event.file.weights && !inputs_.contains(path));
+    if (!is_lifted_ && is_of_a_run) strayed_to_ = path;
     return "";
   }
   if (event.kind == trains) return objection_to_training();

@@ -81,7 +81,7 @@ void SaveLog::add(FileEvent event) {
     take_within(file.path);
   } else if (event.kind == optimizer || event.kind == trains) {
     discount_start_up(event);
-  } else if (event.kind == folder && !files_.contains(file.path)) {
+  } else if ((event.kind == folder || event.kind == loaded) && !files_.contains(file.path)) {
     put({.path = file.path, .node = node_, .attempt = attempt_, .at = file.at, .scratch = true});
   } else if (event.kind == resumed) {
     // What the run has written itself is known already.

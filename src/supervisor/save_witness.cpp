@@ -59,11 +59,23 @@ class SaveWitness : public Witness {
     using Kind = probe::News::Kind;
     if (news.kind != Kind::file && news.kind != Kind::file_question) return;
     auto event = policy::read_file_event(news.text);
+    if (event && follow_copy(*event) && news.kind == Kind::file) return;
     if (news.kind == Kind::file_question)
       return attempt_.probe->server().reply(event ? answer(*event) : "yes");
     if (!event || (guard_ && guard_->is_stray(*event))) return;
     write_to_journal(news.text);
     log_.add(std::move(*event));
+  }
+
+  /// To load a link to the newest checkpoint, or a copy of it, is to load that.
+  bool follow_copy(policy::FileEvent& event) const {
+    if (!guard_ || (event.kind != FileEventKind::loaded && event.kind != FileEventKind::resumed))
+      return false;
+    const auto paths = guard_->to_load();
+    const auto found = std::ranges::find_if(
+        paths, [&](const auto& path) { return facts::are_the_same(event.file.path, path); });
+    if (found != paths.end()) event.file.path = *found;
+    return found != paths.end();
   }
 
   /// As the probe's files.py expects it.
@@ -75,7 +87,7 @@ class SaveWitness : public Witness {
     if (!guard_->is_lifted()) return event.kind == FileEventKind::start ? list_of_files_to_load() : "yes";
     held_.reset();
     const auto step = guard_->resumed_step();
-    return step ? fmt::format("free {}", *step) : "free";
+    return step ? fmt::format("free {}", *step) : guard_->kept().empty() ? "free" : "free unknown";
   }
 
   /// By device and inode, which are the same through any link.

@@ -149,7 +149,7 @@ def test_a_script_that_picks_up_another_runs_checkpoint_takes_no_step(box):
         print("stepped")
         os.makedirs("out/v0", exist_ok=True)
         torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "out/v0/last.pt")
-        os.system("cp -r out/v0 out/v1")
+        os.system("cp -r out/v0 out/v1; echo >> out/v1/last.pt")
         os.kill(os.getpid(), 9)
         """,
     )
@@ -157,6 +157,50 @@ def test_a_script_that_picks_up_another_runs_checkpoint_takes_no_step(box):
     assert (result.returncode, result.stdout) == (1, "stepped\n")
     assert "out/v1/last.pt, which is not this run's newest checkpoint" in verdict(result)
     assert box.report()["checkpoint"] == {"path": "out/v0/last.pt", "step": 1}
+
+
+READER = """
+    import os, shutil, sys, torch
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    is_first, done = not os.path.exists("last.pt"), 0
+    def restore(path, prefix="", strict=True):
+        saved = torch.load(path)
+        model.load_state_dict({prefix + key: value for key, value in saved["model"].items()}, strict)
+        return saved["step"]
+    try:
+        done = 0 if is_first else eval(sys.argv[1])
+    except RuntimeError:
+        torch.nn.Linear(2, 1).load_state_dict(model.state_dict())
+    for step in range(done + 1, 10):
+        if is_first and step == 8:
+            os.kill(os.getpid(), 9)
+        optimizer.step()
+        for name in ["last.pt", f"step-{step}.pt"] if step % 3 == 0 else []:
+            with open(name, "wb") as file:
+                torch.save({"model": model.state_dict(), "step": step}, file)
+"""
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("start", "recovers"),
+    [
+        ("torch.load('last.pt')['step'] * 0", False),
+        ("restore('last.pt', '_orig_mod.')", False),
+        ("restore('last.pt', '_orig_mod.', strict=False) * 0", False),
+        ("torch.load('last.pt') and restore('step-3.pt')", False),
+        ("os.link('last.pt', 'link.pt') or restore('link.pt')", True),
+        ("restore(shutil.copy('last.pt', 'staged.pt'))", True),
+    ],
+    ids=["a look", "a failed restore", "no key fits", "an older one after a look", "a link", "a copy"],
+)
+def test_to_read_the_newest_checkpoint_is_not_yet_to_load_it(box, start, recovers):
+    import torch
+
+    result = box.run("--policy", quick_policy(box), box.write("t.py", READER), start)
+    assert (result.returncode, torch.load(box.path / "last.pt")["step"]) == ((0, 9) if recovers else (1, 6))
+    assert box.report()["checkpoint"]["step"] == (9 if recovers else 6)
 
 
 @pytest.mark.torch

@@ -74,7 +74,7 @@ def test_results_random_numbers_and_compiled_graphs_are_those_of_plain_python(bo
     box.write(
         "t.py",
         """
-        import hashlib, random, torch
+        import hashlib, inspect, random, torch
         torch.manual_seed(0), random.seed(0)
         graphs = []
         def count(graph, _inputs):
@@ -90,6 +90,7 @@ def test_results_random_numbers_and_compiled_graphs_are_those_of_plain_python(bo
                 step()
         torch.save([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()], "all.pt")
         print(hashlib.sha256(open("all.pt", "rb").read()).hexdigest(), random.random())
+        print([inspect.getfullargspec(each).args for each in (torch.load, torch.nn.BatchNorm1d)])
         print(graphs, sum(torch._dynamo.utils.counters["graph_break"].values()))
         """,
     )
@@ -197,3 +198,47 @@ def test_fewer_workers_never_reorder_an_iterable_dataset(box):
     result = box.run("--policy", "oom", "t.py", "--num_workers", 2)
     assert len(box.report()["attempts"]) == 1
     assert "would change the data's order" in verdict(result)
+
+
+LOOP = """
+    import sys, threading, torch
+    from torch.utils.data import DataLoader
+    model = torch.nn.Linear(1, 1)
+    def adam():
+        return torch.optim.Adam(model.parameters())
+    first, second = adam(), adam()
+    exec(sys.argv[1])
+    for step, _ in enumerate(eval(sys.argv[2]), 1):
+        if step == 7:
+            raise ValueError
+        exec(sys.argv[3])
+"""
+ONE_LOADER = "DataLoader(range(9))"
+PREPARE_FOR_LOADING = "import torch.distributed.checkpoint.state_dict as s; s.get_state_dict(model, first)"
+
+
+@pytest.mark.parametrize(
+    ("before", "batches", "each_step", "step", "indices"),
+    [
+        ("", ONE_LOADER, "first.step(); second.step()", 7, [6]),
+        ("", ONE_LOADER, "(first if step < 4 else second).step()", 7, [6]),
+        ("", ONE_LOADER, "first.step(); second.step(); step % 2 or first.step()", None, [6]),
+        (PREPARE_FOR_LOADING, ONE_LOADER, "first.step()", 7, [6]),
+        ("", f"zip({ONE_LOADER}, {ONE_LOADER})", "first.step()", 7, None),
+        ("", ONE_LOADER, f"first.step(); next(iter({ONE_LOADER}))", 7, [6]),
+    ],
+    ids=["in turns", "a new phase", "no order", "a step of torch's own", "two loaders", "a preview"],
+)
+def test_a_step_or_a_batch_is_right_or_unknown(box, before, batches, each_step, step, indices):
+    box.run(box.write("t.py", LOOP), before, batches, each_step)
+    diagnosis = box.report()["diagnosis"]
+    assert diagnosis["summary"].count("ValueError") == 1
+    assert (diagnosis["step"], diagnosis["batch"] and diagnosis["batch"]["indices"]) == (step, indices)
+
+
+def test_what_another_thread_saves_may_be_of_an_earlier_step(box):
+    save = (
+        "t = threading.Thread(target=torch.save, args=[model.state_dict(), 'last.pt']); t.start(); t.join()"
+    )
+    box.run(box.write("t.py", LOOP), "", ONE_LOADER, f"first.step(); {save}")
+    assert box.report()["checkpoint"] == {"path": "last.pt", "step": None}

@@ -82,7 +82,8 @@ struct SavedFile {
   bool optimizer = false;
   /// The adapter that wrote it, where that one can also resume from it.
   std::string framework;
-  /// It holds no training: it was written before the first step or by a DataLoader, or it is a mere folder.
+  /// It holds no training: it was written before the first step or by a DataLoader, only read, or is a mere
+  /// folder.
   bool scratch = false;
   /// The run resumed from it, which shows it to be whole.
   bool resumed = false;

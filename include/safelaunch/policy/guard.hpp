@@ -38,6 +38,8 @@ class Guard {
 
   std::string newest_;
   std::set<std::string> kept_;
+  /// What the run has loaded or written before, and that holds none of its training, such as a base model.
+  std::set<std::string> inputs_;
   std::set<std::string> kept_families_;
   std::set<std::string> folder_families_;
   /// With the step of each.
@@ -45,7 +47,7 @@ class Guard {
   bool started_afresh_;
   /// The job also writes in a way that we cannot see, and so cannot stop in time.
   bool has_unseen_writer_;
-  /// Where the script took its optimizer's state from, if not from the newest checkpoint.
+  /// Where the script took a run's state from, if not from the newest checkpoint.
   std::string strayed_to_;
   bool is_lifted_ = false;
   std::optional<int64_t> resumed_step_;

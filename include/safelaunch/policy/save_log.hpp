@@ -22,7 +22,7 @@ struct FileEvent {
     folder,     ///< it makes one
     optimizer,  ///< it has made its first optimizer
     trains,     ///< it finishes its first step
-    loaded,     ///< it has read the file
+    loaded,     ///< it has read the file, and put it into a model where it is a model's state
     resumed,    ///< it has taken its optimizer's state from the file
   };
 

@@ -143,6 +143,13 @@ TEST_F(Gathering, AFileThatAnotherProgramHasRewrittenIsNoLongerOurs) {
   EXPECT_THAT(checkpoints(), ElementsAre("last.pt :last.pt has since been changed by another program"));
 }
 
+TEST_F(Gathering, TextIsACheckpointWhereItHoldsWeights) {
+  begin("t.py");
+  write("config.json", R"({"weight_decay": 0.1, "class_weights": [1, 2]})");
+  write("policy.json", R"({"step": 5, "w": {"0.weight": [[0.1]]}})");
+  EXPECT_THAT(checkpoints(), ElementsAre("policy.json :"));
+}
+
 TEST_F(Gathering, AFolderThatWasOnlyOpenedIsNoCheckpoint) {
   begin("t.py");
   write("checkpoints/a.log");

@@ -1,5 +1,6 @@
 // What the probe tells of files, through to the newest checkpoint and to what a relaunch may do.
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "safelaunch/policy/checkpoints.hpp"
@@ -62,8 +63,8 @@ TEST_F(Saves, LogsPicturesAndWhatIsWrittenBeforeTheFirstStepAreNone) {
   open("/out/tokens.bin", 0);
   save("/out/model_init.pt", 0);
   tell(event_of(trains, "", 0));
-  for (const auto* path :
-       {"/out/train.log", "/out/loss.png", "/out/events.out.tfevents.1", "/h/.cache/a/b.bin"})
+  for (const auto* path : {"/out/train.log", "/out/loss.png", "/out/samples_5.npy", "/out/train_losses.pkl",
+                           "/mlflow.db", "/out/events.out.tfevents.1", "/h/.cache/a/b.bin"})
     open(path, 7);
   EXPECT_EQ(newest(), "none");
 }
@@ -113,6 +114,20 @@ TEST_F(Saves, TheLastOneCountsBeforeTheBestOneAndBeforeOtherOutput) {
   EXPECT_EQ(newest(), "/out/last.pt at 10");
 }
 
+TEST_F(Saves, TheLastWeightsCountBeforeAnOlderBestOneWithAnOptimizer) {
+  save("/out/best.pt", 5);
+  save("/out/last.pt", 20, {.weights = true});
+  EXPECT_EQ(newest(), "/out/last.pt at 20");
+}
+
+TEST_F(Saves, ItNeedsEachPartThatAllTheSavesBeforeHad) {
+  for (const int step : {5, 10, 15}) {
+    save(fmt::format("/out/{}_G.pth", step), step);
+    if (step < 15) save(fmt::format("/out/{}_D.pth", step), step);
+  }
+  EXPECT_EQ(newest(), "/out/10_D.pth at 10");
+}
+
 TEST_F(Saves, ARunRemembersItsCheckpointAmongAnyNumberOfOtherFiles) {
   save("/out/last.pt", 1);
   for (size_t number = 0; number < 3 * most_saved_files; ++number)
@@ -157,6 +172,15 @@ TEST_F(Saves, ARelaunchThatTakesAnotherRunsOptimizerTakesNoStep) {
     Guard guard(facts());
     guard.objection_to(event_of(resumed, "/out/v1/a-30.pt"));
     EXPECT_THAT(guard.objection_to(event_of(trains, "")), HasSubstr("resumed from /out/v1/a-30.pt"));
+  }
+}
+
+TEST_F(Saves, ARelaunchMayTakeWeightsOnlyFromWhereTheRunTookThemBefore) {
+  tell(event_of(loaded, "/base/run-7.pt"));
+  for (const std::string path : {"/base/run-7.pt", "/out/ck-100.pt"}) {
+    Guard guard(facts());
+    guard.objection_to({loaded, {.path = path, .weights = true}});
+    EXPECT_EQ(guard.objection_to(event_of(trains, "")).empty(), path.starts_with("/base"));
   }
 }
 

@@ -29,7 +29,7 @@ _to_load: set[str] = set()
 loading = 0
 # Set by the step clock: a last check before state is saved, and the step that a relaunch has resumed at.
 before_saving: Callable[[], None] | None = None
-resumed_at: Callable[[int], None] | None = None
+resumed_at: Callable[[int | None], None] | None = None
 # A save that goes on in the background holds the state of the step at which it began.
 background_step: tuple[int | None, bool] | None = None
 
@@ -80,7 +80,7 @@ def _obey(answer: str) -> None:
         _guard = ""
         native.library.audit(_on_event, False)
         if rest and resumed_at:
-            resumed_at(int(rest))
+            resumed_at(int(rest) if rest.isdecimal() else None)
 
 
 def _identity_of(path: Any) -> str:

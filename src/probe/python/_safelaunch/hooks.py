@@ -139,6 +139,9 @@ def replace(owner: Any, name: str, wrapper: Any) -> None:
     vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
     for attribute in ("__name__", "__qualname__", "__doc__", "__module__"):
         setattr(wrapper, attribute, getattr(original, attribute, None))
+    # inspect.getfullargspec() does not look behind __wrapped__.
+    if hasattr(original, "__code__") and hasattr(sys.modules.get("inspect"), "signature"):
+        wrapper.__signature__ = sys.modules["inspect"].signature(original)
     # Python passes over frames with these words in their file's name when it says where a warning came from.
     wrapper.__code__ = wrapper.__code__.replace(co_filename=f"{__file__} (as importlib._bootstrap)")
     if owner is sys.modules["os"] and native.library:

@@ -5,6 +5,7 @@ src/probe/record_layout.hpp describes each field.
 
 from __future__ import annotations
 
+import _thread
 import os
 
 from . import channel, native
@@ -30,6 +31,7 @@ from . import channel, native
 NO_CLOCK, COUNTS_FROM_ONE, COUNTS_FROM_ELSEWHERE, MISSES_STEPS = range(4)
 
 _header = memoryview(bytearray(8 * (TRAINING_DATASET + 1))).cast("q")
+stepping_thread: int | None = None
 
 
 def header() -> memoryview:
@@ -48,4 +50,7 @@ def header() -> memoryview:
 def step() -> tuple[int | None, bool]:
     """How many steps this process knows to be finished, and whether that count is the job's own."""
     clock = _header[CLOCK]
-    return None if clock in (NO_CLOCK, MISSES_STEPS) else _header[STEPS], clock == COUNTS_FROM_ONE
+    # Another thread may be saving the state of an earlier step.
+    is_current = stepping_thread in (None, _thread.get_ident())
+    steps = None if clock in (NO_CLOCK, MISSES_STEPS) else _header[STEPS]
+    return steps, clock == COUNTS_FROM_ONE and is_current

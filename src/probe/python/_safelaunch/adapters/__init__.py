@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # The module after whose import each adapter's function is called with that module.
 _HOOKS = {
     "torch.optim.optimizer": "optimizers.hook",
+    "torch.distributed.checkpoint.state_dict": "optimizers.hook_state_dicts",
+    "torch.nn.modules.module": "restores.hook",
     "torch.nn.modules.batchnorm": "optimizers.hook_batch_norm",
     "torch.utils.data.dataloader": "loaders.hook",
     "accelerate.data_loader": "loaders.hook_accelerate",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+
 from .. import files, hooks, record, relaunch
 from ..record import CLOCK, STEPS, STEPS_AT_START
 
@@ -17,6 +19,7 @@ _ends_are_known = True
 _counts: dict[int, int] = {}
 _full_steps = 0
 _has_stepped = False
+_has_resumed = False
 # After a change of the batch: the samples of the last full step, while they are not what they were.
 _doubt = 0
 _is_checked = False
@@ -25,6 +28,8 @@ _is_checked = False
 def start(steps: int | None = 0, total: int = 0) -> None:
     """`steps` are finished already. None is for a script that has resumed from an unknown step."""
     header = record.header()
+    if _has_resumed and not owner and not steps:
+        steps = None
     if header[CLOCK] == record.NO_CLOCK:
         files.tell("optimizer")
     header[CLOCK] = record.COUNTS_FROM_ELSEWHERE if steps is None else record.COUNTS_FROM_ONE
@@ -60,6 +65,7 @@ def finish_step(steps: int | None = None) -> None:
     header = record.header()
     if not _has_stepped:
         _has_stepped = True
+        record.stepping_thread = _thread.get_ident()
         # The launcher may answer with the step that a relaunch has resumed at.
         files.tell("trains")
     now = hooks.clock_ns(hooks.MONOTONIC)
@@ -117,9 +123,16 @@ def _refuse() -> None:
     )
 
 
-def _resume_at(steps: int) -> None:
+def _resume_at(steps: int | None) -> None:
+    global _has_resumed
     header = record.header()
-    if is_at_start() and (not header[STEPS] or header[CLOCK] != record.COUNTS_FROM_ONE):
+    if not is_at_start() or (header[STEPS] and header[CLOCK] == record.COUNTS_FROM_ONE):
+        return
+    if steps is None:
+        _has_resumed = True
+        if header[CLOCK] == record.COUNTS_FROM_ONE:
+            header[CLOCK] = record.COUNTS_FROM_ELSEWHERE
+    else:
         header[STEPS_AT_START] = header[STEPS] = steps
         header[CLOCK] = record.COUNTS_FROM_ONE
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import _thread
 import sys
-from typing import Any, Iterator
+import weakref
+from typing import Any, Callable, Iterator
 
 from .. import hooks, identity, native, record, relaunch
 from ..record import BATCH_IN_USE
@@ -27,7 +28,8 @@ yielded: dict[int, Batch] = {}
 _fetched_ahead: list[Batch] | None = None
 # An adapter says when a batch is used.
 use_is_told = False
-_latest: _Loader | None = None
+# A weak reference to the loader that the script fetched from last.
+_latest: Callable[[], _Loader | None] = type(None)
 
 
 class _Loader:
@@ -59,6 +61,8 @@ class _Loader:
         self.indices: Any = ()
         # The batches fetched since the last step, and before the first step and in the second.
         self.fetches = 0
+        # The steps that were finished at its last fetch; None once it has ended.
+        self.fetched_after: int | None = None
         self.first_fetches: list[int] = []
 
 
@@ -97,7 +101,7 @@ def use_object(data: object) -> None:
 def note_step(several: bool) -> None:
     """A plain script that fetched more before its first step than in its second keeps batches ahead."""
     header = record.header()
-    loader = _latest
+    loader = _latest()
     if loader is not None and len(loader.first_fetches) < 2:
         loader.first_fetches.append(loader.fetches)
         loader.fetches = 0
@@ -144,13 +148,19 @@ def _after_fetching(loader: _Loader, iterator: Any, data: object) -> None:
         # A thread that fetches can be any number of batches ahead.
         forget_batch()
     elif not use_is_told:
-        _latest = loader
+        other, loader.fetched_after = _latest(), record.header()[record.STEPS]
+        if other is not loader:
+            _latest = weakref.ref(loader)
+            # Of two loaders that run side by side, we cannot tell whose batch is in use.
+            if other and other.fetched_after == loader.fetched_after:
+                forget_batch()
         loader.fetches += 1
         clock.use_samples(loader.dataset, samples, is_last)
 
 
 def _after_error(loader: _Loader, iterator: Any, error: BaseException) -> None:
     if isinstance(error, StopIteration):
+        loader.fetched_after = None
         forget_batch()
     elif loader.has_workers:
         _take_task(loader, iterator)
@@ -209,7 +219,7 @@ def _note_yield(data: object, fetched: list[Batch], is_last: bool) -> None:
     del fetched[:-2]
     number, dataset, samples, _ = fetched[-1 if is_last else -2]
     batch = (number, dataset, samples, is_last)
-    _latest = None
+    _latest = type(None)
     if not use_is_told:
         use(batch)
         return

@@ -7,36 +7,46 @@ import weakref
 from typing import Any
 
 from .. import files, hooks, record, relaunch, torch_hooks
-from . import clock, loaders, safely, saves, switch_off, wrap
+from . import clock, loaders, restores, safely, switch_off, wrap
 
 _NAME = "optimizers"
 _torch: Any = sys.modules["torch"]
 _IS_OLD = torch_hooks.release() < (2, 3)
 
-# A step is one round of all optimizers, as a GAN has two. These are of the last round and of this one.
-_round: set[int] = set()
-_stepped: set[int] = set()
+# A step is one round of all optimizers, as a GAN has two. These are their ids in turn, and whose turn it is.
+_round: list[int] = []
+_turn = 0
+_is_first_round = True
+_replaced: set[int] = set()
+# torch takes a step that changes nothing, to give an optimizer a state that can be loaded into.
+_is_pretending = False
 _batch_norms: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _on_step(optimizer: int) -> None:
-    global _round, _stepped
-    if len(_round) == 1 and not _stepped and optimizer in _round:
-        clock.finish_step()
-        loaders.note_step(False)
-        return
-    if optimizer in _stepped:
-        # One of the last round's has stopped, so that step is over.
-        _round, _stepped = _stepped, set()
-        clock.finish_step()
-    elif _round and optimizer not in _round and not _stepped:
-        _round.add(optimizer)
-        return
-    _stepped.add(optimizer)
-    if _stepped >= _round:
-        _round, _stepped = _stepped, set()
-        clock.finish_step()
-        loaders.note_step(several=len(_round) > 1)
+    global _turn, _is_first_round
+    if _is_first_round:
+        _is_first_round = optimizer not in _round
+        if _is_first_round:
+            _round.append(optimizer)
+            if len(_round) == 1:
+                _finish_step()
+            return
+    if optimizer != _round[_turn]:
+        # A new one may take over from a single one. In any other order, what a step is would be a guess.
+        if len(_round) > 1 or optimizer in _replaced:
+            clock.give_up()
+            return
+        _replaced.add(_round[0])
+        _round[0] = optimizer
+    _turn = (_turn + 1) % len(_round)
+    if not _turn:
+        _finish_step()
+
+
+def _finish_step() -> None:
+    clock.finish_step()
+    loaders.note_step(len(_round) > 1)
 
 
 def _miss_steps() -> bool:
@@ -55,7 +65,7 @@ def _after_step(optimizer: object, _arguments: object, _named: object) -> None:
     try:
         if _batch_norms:
             report_batch_norm()
-        if not clock.owner:
+        if not clock.owner and not _is_pretending:
             _on_step(id(optimizer))
     except Exception as error:
         switch_off(_NAME, error)
@@ -77,19 +87,32 @@ def _steps_in(optimizer: Any) -> int | None:
 
 
 def _after_loading_state(call: hooks.Call, _result: object) -> None:
-    # Wrappers load an optimizer's own state back into it, to move it to a device.
-    if not saves.optimizer_file or not clock.is_at_start():
+    if not clock.is_at_start():
         return
-    steps = _steps_in(call.get("self"))
-    if steps is not None or not record.header()[record.STEPS]:
+    path, steps = restores.file_of_optimizer(call.get("state_dict")), _steps_in(call.get("self"))
+    # Wrappers load an optimizer's own state back into it, to move it to a device.
+    if steps or (path and not record.header()[record.STEPS]):
         clock.start(steps)
-    files.tell("resumed", saves.optimizer_file, optimizer=True, weights=True)
+    if path:
+        files.tell("resumed", path, optimizer=True, weights=True)
 
 
 def hook(module: Any) -> None:
     module.register_optimizer_step_post_hook(_after_step)
     hooks.follow(module.Optimizer, "__init__", _after_creating)
     wrap(_NAME, module.Optimizer, "load_state_dict", after=_after_loading_state)
+
+
+def hook_state_dicts(module: Any) -> None:
+    def pretend(call: hooks.Call) -> None:
+        global _is_pretending
+        _is_pretending, call.finally_ = True, stop_pretending
+
+    def stop_pretending() -> None:
+        global _is_pretending
+        _is_pretending = False
+
+    hooks.wrap(module, "_init_optim_state", pretend)
 
 
 def report_batch_norm() -> None:

@@ -8,14 +8,11 @@ import zlib
 from typing import Any
 
 from .. import files, hooks, record
-from . import wrap
+from . import restores, wrap
 
 _NAME = "saves"
 _SEALED_BYTES = 4096
 _MOST_KEYS = 64
-
-# The latest file loaded that held an optimizer's state.
-optimizer_file = ""
 
 
 def _holds(saved: object, depth: int = 3) -> set[str]:
@@ -107,12 +104,9 @@ def _hook_reader(module: Any, name: str, source: str) -> None:
         call.finally_ = leave
 
     def after(call: hooks.Call, loaded: object) -> None:
-        global optimizer_file
         path = _path_of(call.get(source))
         if path:
-            files.note_loaded(path)
-        if path and "optimizer" in _holds(loaded):
-            optimizer_file = path
+            restores.note_read(path, loaded)
 
     wrap(_NAME, module, name, before, after)
 
