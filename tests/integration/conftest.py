@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 
 import pytest
@@ -10,6 +11,8 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    # Many jobs crash on purpose, and no two core files are alike. A test that needs one raises the limit.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
 @pytest.fixture

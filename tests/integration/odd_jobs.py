@@ -18,7 +18,7 @@ WATCHDOG = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqN
 UPLOAD = """
 import time
 with open("uploaded", "wb", buffering=0) as file:
-    for _ in range(30):
+    for _ in range(50):
         file.write(bytes(20_000))
         time.sleep(0.1)
 print("upload done")

@@ -15,10 +15,13 @@ from odd_jobs import JOBS
 pytestmark = pytest.mark.torch
 
 QUIET = {"OMP_NUM_THREADS": 1, "PYTHONDONTWRITEBYTECODE": 1}
-# The one job for which safelaunch has something to say.
-NOTICES = dict.fromkeys(
-    ["a shell's default for PYTHONPATH", "the same in a script that a script runs"], b"the probe stays off"
-)
+# The jobs about which safelaunch has one line to say. An upload outlasts the 3 s after which a wait is explained.
+NOTICES = {
+    "a shell's default for PYTHONPATH": b"the probe stays off",
+    "the same in a script that a script runs": b"the probe stays off",
+    "an upload that outlasts it": b"the job has finished; waiting up to 30 min for python",
+    "an upload in a session of its own": b"the job has finished; waiting up to 30 min for python",
+}
 
 
 @pytest.fixture(scope="module")
