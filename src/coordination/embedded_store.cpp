@@ -129,12 +129,15 @@ class EmbeddedStore : public Store {
 
   void connect(const std::vector<tcp::endpoint>& addresses) {
     asio::async_connect(dialling_, addresses,
-                        [this, call = call_](ErrorCode error, const tcp::endpoint& peer) {
+                        [this, addresses, call = call_](ErrorCode error, const tcp::endpoint& peer) {
                           if (call != call_) return;
                           if (error) return hang_up(error.message());
                           // With no listener, the kernel may pick the very port that we call, and connect us
                           // to ourselves.
                           if (dialling_.local_endpoint(error) == peer) return hang_up("Connection refused");
+                          // The store may have opened just after the first address refused us.
+                          if (peer != addresses.front() && !std::exchange(has_called_twice_, true))
+                            return connect(addresses);
                           peer_ = peer;
                           reader_ = {};
                           connection_ = std::make_shared<Connection>(std::move(dialling_));
@@ -313,6 +316,7 @@ class EmbeddedStore : public Store {
   size_t confirmed_writes_ = 0;
 
   bool has_failed_ = false;
+  bool has_called_twice_ = false;
   bool port_is_taken_ = false;
   bool admitted_ = false;
   bool leads_ = false;
