@@ -12,6 +12,7 @@
 #include "safelaunch/facts/saved_files.hpp"
 #include "safelaunch/facts/unseen_saves.hpp"
 #include "safelaunch/policy/checkpoints.hpp"
+#include "safelaunch/policy/hidden_arguments.hpp"
 #include "safelaunch/policy/save_log.hpp"
 
 namespace safelaunch::facts {
@@ -57,7 +58,8 @@ bool gets_its_arguments_from(const std::vector<std::string>& argv, const std::ve
   if (own.empty())
     return command.empty() || argv.front() == "-m" ||
            argv.front().ends_with(std::filesystem::path(command.back()).filename().string());
-  return std::ranges::equal(own, command | std::views::reverse | std::views::take(own.size()));
+  return std::ranges::equal(own, command | std::views::reverse | std::views::take(own.size()),
+                            policy::stands_for);
 }
 
 const model::ProbeRecord* culprit_record(const model::Evidence& evidence, const model::Diagnosis& diagnosis) {

@@ -334,8 +334,7 @@ class CrewOfSeveral : public Crew, public Peers {
                                  .survivors = own.survivors,
                                  .unrunnable = own.unrunnable,
                                  .heard_start = round().start_at - started};
-    testimony.evidence.relaunch_notes.clear();
-    testimony.relaunch_notes = own.evidence.relaunch_notes;
+    testimony.relaunch_notes = std::exchange(testimony.evidence.relaunch_notes, {});
     testimony.saved_files = std::exchange(testimony.evidence.saved_files, {});
     if (round().stop) testimony.heard_stop = round().stop_at - started;
     cluster::prepare_to_send(testimony.evidence);

@@ -8,6 +8,7 @@
 
 #include "safelaunch/bundle/evidence_file.hpp"
 #include "safelaunch/bundle/writer.hpp"
+#include "safelaunch/policy/hidden_arguments.hpp"
 #include "safelaunch/report/json.hpp"
 #include "safelaunch/report/outline.hpp"
 #include "safelaunch/report/verdict.hpp"
@@ -35,7 +36,26 @@ bundle::Redactor& PostMortem::redactor() {
 
 model::Evidence PostMortem::without_secrets(model::Evidence evidence) {
   bundle::redact(redactor(), evidence);
+  evidence.relaunch_notes = policy::with_stand_ins(
+      evidence.relaunch_notes,
+      [this](auto& words, const auto& directory) { redact_arguments(words, directory); });
   return evidence;
+}
+
+void PostMortem::redact_arguments(std::vector<std::string>& words, const std::filesystem::path& directory) {
+  auto hidden = words;
+  redactor().hide_arguments(hidden);
+  const auto is_there = [&](const std::string& path) {
+    std::error_code ignored;
+    return !path.empty() && std::filesystem::exists(directory / path, ignored);
+  };
+  for (size_t i = 0; i < words.size(); ++i) {
+    auto& word = words[i];
+    auto shown = redactor().redact(hidden[i]);
+    // The leader must still find a config file or a folder whose name only looks like a key.
+    if (shown != word && !is_there(word) && !is_there(word.substr(word.find('=') + 1)))
+      word = std::move(shown);
+  }
 }
 
 void PostMortem::anonymize(model::Report& report, std::vector<bundle::Member>& members) const {

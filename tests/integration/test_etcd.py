@@ -1,8 +1,11 @@
 """Jobs whose launchers meet in a real etcd."""
 
+import contextlib
 import os
+import re
 import shutil
 import subprocess
+import zlib
 
 import pytest
 from harness import PATIENCE, wait_for
@@ -36,6 +39,16 @@ def start_etcd(box, *flags, scheme="http"):
 def etcd_job(box, endpoint, nodes, *flags, conf="reconnect_timeout=1", **options):
     where = ["--rdzv-backend", "etcd", "--rdzv-endpoint", endpoint, "--rdzv-id", "job", "--rdzv-conf", conf]
     return Job(box, "--nnodes", nodes, "--local-addr", "127.0.0.1", *where, *flags, **options)
+
+
+def stored_among(box, words):
+    """Those of the words that etcd has on its disk, as they are or in a deflated message."""
+    stored = b"".join(file.read_bytes() for file in (box.path / "etcd").rglob("*") if file.is_file())
+    texts = [stored]
+    for header in re.finditer(b"\x78\x01", stored):
+        with contextlib.suppress(zlib.error):
+            texts.append(zlib.decompressobj().decompress(stored[header.start() : header.start() + (1 << 20)]))
+    return [word for word in words if any(word.encode() in text for text in texts)]
 
 
 def test_one_verdict_and_then_a_new_run_under_the_same_id(box):
@@ -72,6 +85,38 @@ def test_a_training_job_outlives_its_first_node(box):
     box.write("stage/done", "")
     report = job.agree(0)
     assert (report["outcome"], *blame(report)) == ("recovered", "node-lost", 0, "a")
+
+
+@pytest.mark.parametrize("in_a_shell_script", [False, True])
+def test_secret_arguments_stay_out_of_etcd_and_reach_the_relaunched_ranks(box, in_a_shell_script):
+    _, endpoint = start_etcd(box)
+    # This variable's value is taken for a key, and is also the name of the config file.
+    variables = {"ACME_CRED": "Zk3v9QpL2xW7bN4d", "EXPERIMENT": "q7Xw2Rk9Tz4Lm8Vb"}
+    config = box.write(f"{variables['EXPERIMENT']}.json", '{"per_device_train_batch_size": 8}')
+    secrets = ["first-sesame", "second-sesame", "third-sesame", variables["ACME_CRED"]]
+    words = "--hub_token {} --api_key={} --log_dir https://me:{}@logs.invalid/1 --login {}".format(*secrets)
+    script = box.write(
+        "t.py",
+        """
+        import argparse, json, os, sys
+        parser = argparse.ArgumentParser()
+        for name in ("--config", "--log_dir", "--gradient_accumulation_steps"):
+            parser.add_argument(name)
+        batch = json.load(open(parser.parse_known_args()[0].config))["per_device_train_batch_size"]
+        if batch > 4 and os.environ["RANK"] == "1":
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        print("batch", batch, *sys.argv[3:])
+        """,
+    )
+    command = [script, "--config", config, *words.split()]
+    if in_a_shell_script:
+        command = ["--no-python", "bash", box.write("t.sh", "python " + " ".join(map(str, command)))]
+    job = etcd_job(box, endpoint, 2, "--policy", "oom", script=command)
+    for name in "ab":
+        job.start(name, env=variables)
+    assert job.agree(0)["outcome"] == "recovered"
+    assert all(f"batch 4 {words}" in node.output() for node in job.nodes), job.outputs()
+    assert stored_among(box, ["--hub_token", *secrets]) == ["--hub_token"]
 
 
 def test_a_silent_node_loses_its_lease(box):
@@ -175,6 +220,4 @@ def test_tls_and_the_token_keep_strangers_out(box):
         assert stranger.status() == 1 and words in stranger.verdict().split("\n\n")[1]
     finish(ranks)
     job.agree(0, job.nodes[:2])
-    assert not any(
-        b"sesame" in file.read_bytes() for file in (box.path / "etcd").rglob("*") if file.is_file()
-    )
+    assert stored_among(box, ["puppet.py", "sesame"]) == ["puppet.py"]

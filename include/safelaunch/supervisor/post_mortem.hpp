@@ -50,6 +50,7 @@ class PostMortem {
   };
 
   bundle::Redactor& redactor();
+  void redact_arguments(std::vector<std::string>& words, const std::filesystem::path& directory);
   void read_configs(Launch& launch, const model::Evidence& evidence);
   void anonymize(model::Report& report, std::vector<bundle::Member>& members) const;
   [[nodiscard]] std::string anonymized_json(const model::Report& report) const;

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 # What the launcher asks of this attempt. Each adapter reads its own part.
 orders: dict[str, Any] = {}
 
+# How a secret argument is written once it has been to another node. See src/policy/hidden_arguments.cpp.
+_STAND_IN = "[redacted #"
+
 
 def attach() -> None:
     global _to_gloo
@@ -97,13 +100,20 @@ def alike(first: str, second: str) -> bool:
     return first == second or (stamped and shapes[0].replace("0", "") == shapes[1].replace("0", ""))
 
 
+def _fits(noted: str, word: str) -> bool:
+    start, mark, _ = noted.partition(_STAND_IN)
+    return word.startswith(start) if mark else alike(noted, word)
+
+
 def _rewrite_arguments(before: list[str], after: list[str]) -> bool:
     """Changes sys.argv only in the process that was started with `before`."""
     ranks = [word for word in sys.argv[1:] if word.startswith(("--local_rank=", "--local-rank="))]
     actual = [word for word in sys.argv[1:] if word not in ranks]
-    if len(actual) != len(before) or not all(map(alike, before, actual)):
+    if len(actual) != len(before) or not all(map(_fits, before, actual)):
         return False
     this_time = dict(zip(before, actual))
+    if any(_STAND_IN in word and word not in this_time for word in after):
+        return False  # It was made from a word that the launcher never saw whole.
     sys.argv[1:] = ranks + [this_time.get(word, word) for word in after]
     return True
 
