@@ -1,6 +1,7 @@
 #include "safelaunch/bundle/privacy.hpp"
 
 #include <ranges>
+#include <utility>
 
 #include "safelaunch/bundle/codec.hpp"
 #include "safelaunch/bundle/evidence_file.hpp"
@@ -105,6 +106,8 @@ void narrow_environments(Redactor& redactor, model::Evidence& evidence) {
   for (auto* environment : {&evidence.environment, &evidence.workload.environment}) {
     for (const auto& [name, value] : *environment) redactor.learn_setting(name, value);
   }
+  for (const auto& variable : std::exchange(evidence.variables_set_by_job, {}))
+    redactor.learn_environment({variable});
   drop_unread_variables(evidence);
 }
 

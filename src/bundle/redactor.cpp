@@ -292,8 +292,10 @@ void Redactor::hide_arguments(std::vector<std::string>& words) {
   // Some shapes span words, as `sshpass -p X` does.
   find_evident(util::join(words, " "), false);
   std::string flag;
+  bool is_in_list = false;
   for (auto& word : words) {
     const size_t equals = word.find('=');
+    if (is_in_list && (word.starts_with('-') || equals < word.find_last_not_of('='))) flag.clear();
     const bool follows_flag = !word.starts_with("--") && secrecy_of(flag) != Secrecy::none;
     if (!follows_flag && equals != std::string::npos && word.find(' ') > equals) {
       std::string value = word.substr(equals + 1);
@@ -304,7 +306,9 @@ void Redactor::hide_arguments(std::vector<std::string>& words) {
     } else {
       hide_setting(follows_flag ? flag : "", word);
     }
-    flag = word.starts_with('-') && equals == std::string::npos ? word : "";
+    // A flag such as --api_keys takes every word up to the next flag or setting.
+    is_in_list = follows_flag && flag.ends_with('s');
+    if (!is_in_list) flag = word.starts_with('-') && equals == std::string::npos ? word : "";
   }
 }
 

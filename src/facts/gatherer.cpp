@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <map>
 #include <ranges>
 
 #include "safelaunch/facts/files.hpp"
@@ -14,6 +15,7 @@
 #include "safelaunch/policy/checkpoints.hpp"
 #include "safelaunch/policy/hidden_arguments.hpp"
 #include "safelaunch/policy/save_log.hpp"
+#include "safelaunch/util/text.hpp"
 
 namespace safelaunch::facts {
 namespace {
@@ -50,6 +52,28 @@ std::vector<std::string> without_local_rank(std::vector<std::string> argv) {
     return word.starts_with("--local_rank=") || word.starts_with("--local-rank=");
   });
   return argv;
+}
+
+/// Whether one program was seen with two batch sizes, or with two accumulations.
+bool have_unequal_batches(const std::vector<policy::PythonProcess>& processes,
+                          const policy::Recipes& recipes) {
+  std::map<std::pair<std::string, std::string>, std::string> values;
+  for (const auto& process : processes) {
+    const policy::Script script(process.argv, read_configs(process.argv, process.directory), process.parsed);
+    const std::string program = std::filesystem::path(process.argv.front()).filename();
+    for (const auto& framework : recipes.frameworks) {
+      for (const auto* setting : {script.find(framework.batch), script.find(framework.accumulation)}) {
+        if (setting == nullptr || !util::parse_number<int64_t>(setting->value)) continue;
+        if (values.try_emplace({program, setting->name}, setting->value).first->second != setting->value)
+          return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool changes_settings(const policy::Adjustments& adjustments) {
+  return !adjustments.assignments.empty() || !adjustments.resume.assignments.empty();
 }
 
 bool gets_its_arguments_from(const std::vector<std::string>& argv, const std::vector<std::string>& command) {
@@ -134,14 +158,23 @@ Gatherer::Gatherer(model::Workload workload, model::Environment environment, std
                        .run_started_at = file_clock_now()}},
       launch_directory_(std::move(directory)) {}
 
+void Gatherer::add_own_notes(const policy::Recipes& recipes, const std::vector<std::string>& notes,
+                             const policy::Adjustments& adjustments) {
+  if (known_.script_is_final || changes_settings(adjustments)) return;
+  auto sighting = find_script(recipes, policy::read_probe_notes(notes));
+  if (!own_sighting_ || sighting.likeness >= own_sighting_->likeness) own_sighting_ = std::move(sighting);
+}
+
 void Gatherer::add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence, int number,
                            const policy::Adjustments& adjustments) {
   auto& facts = known_.facts;
   const auto notes = policy::read_probe_notes(evidence.relaunch_notes);
-  known_.script_is_final |= !adjustments.assignments.empty() || !adjustments.resume.assignments.empty();
+  known_.script_is_final |= changes_settings(adjustments);
   // An attempt that never got as far as Python tells nothing new of the script.
   if (!known_.script_is_final && (!notes.processes.empty() || !facts.probe_answers))
     read_script(recipes, notes);
+  if (!known_.script_is_final && evidence.nodes.size() > 1 && have_unequal_batches(notes.processes, recipes))
+    facts.features.insert("unequal-batches");
   facts.probe_answers |= !notes.processes.empty();
   if (notes.world_size > 0 || evidence.world_size)
     facts.world_size = std::max(notes.world_size, evidence.world_size.value_or(0));
@@ -221,9 +254,14 @@ void Gatherer::refresh(const policy::Recipes& recipes, std::vector<model::SavedF
 }
 
 void Gatherer::read_script(const policy::Recipes& recipes, const policy::ProbeNotes& notes) {
+  known_.sighting = as_seen_here(find_script(recipes, notes));
+  known_.facts.script = script_of(*known_.sighting);
+  known_.facts.arguments_are_indirect = !known_.sighting->arguments.empty();
+}
+
+Gatherer::Sighting Gatherer::find_script(const policy::Recipes& recipes,
+                                         const policy::ProbeNotes& notes) const {
   Sighting sighting;
-  // A launcher starts before the script that it launches, so of two alike the later one is the script.
-  int best = 1;
   for (const auto& process : notes.processes) {
     auto parsed = process.parsed;
     std::ranges::copy(notes.trainer_options, std::back_inserter(parsed));
@@ -231,15 +269,21 @@ void Gatherer::read_script(const policy::Recipes& recipes, const policy::ProbeNo
     if (argv.empty()) continue;
     const policy::Script own(argv, read_configs(argv, process.directory), parsed);
     const int likeness = likeness_to_training(own, recipes);
-    if (likeness < best) continue;
-    best = likeness;
-    sighting = {.parsed = std::move(parsed)};
+    // A launcher starts before the script that it launches, so of two alike the later one is the script.
+    if (likeness < std::max(sighting.likeness, 1)) continue;
+    sighting = {.parsed = std::move(parsed), .likeness = likeness};
     if (!gets_its_arguments_from(argv, known_.facts.workload.command)) sighting.arguments = argv;
     if (process.directory != launch_directory_) sighting.directory = process.directory;
   }
-  known_.facts.script = script_of(sighting);
-  known_.facts.arguments_are_indirect = !sighting.arguments.empty();
-  known_.sighting = std::move(sighting);
+  return sighting;
+}
+
+Gatherer::Sighting Gatherer::as_seen_here(Sighting sighting) const {
+  if (own_sighting_ && own_sighting_->likeness >= std::max(sighting.likeness, 1)) {
+    sighting.arguments = own_sighting_->arguments;
+    sighting.directory = own_sighting_->directory;
+  }
+  return sighting;
 }
 
 policy::Script Gatherer::script_of(const Sighting& sighting) const {
@@ -275,6 +319,7 @@ void Gatherer::recall(Memory memory) {
   facts.environment = known_.facts.environment;
   facts.node = known_.facts.node;
   if (facts.files.empty()) facts.files = files_standing_for(facts.checkpoints);
+  if (memory.sighting) memory.sighting = as_seen_here(*memory.sighting);
   facts.arguments_are_indirect = memory.sighting && !memory.sighting->arguments.empty();
   if (memory.script_is_final && memory.sighting == known_.sighting) {
     facts.script = known_.facts.script;
@@ -288,8 +333,8 @@ std::string Gatherer::foreign_path_in(const policy::Adjustments& adjustments) co
   const auto& facts = known_.facts;
   const auto directory = script_directory();
   const bool directory_is_ours = lies_in(directory, launch_directory_) || is_in_own_hands(directory);
-  const bool changes_settings = !adjustments.assignments.empty() || !adjustments.resume.assignments.empty();
-  if (changes_settings && !facts.script.configs().empty() && !directory_is_ours) return directory.string();
+  if (changes_settings(adjustments) && !facts.script.configs().empty() && !directory_is_ours)
+    return directory.string();
 
   const std::string& checkpoint = adjustments.resume.checkpoint;
   if (checkpoint.empty() || lies_in(checkpoint, launch_directory_) || is_in_own_hands(checkpoint)) return "";

@@ -83,7 +83,8 @@ std::string probe_orders(const Adjustments& adjustments, const Facts& facts,
   Json orders = Json::object();
   const auto& before = facts.script.arguments();
   if (facts.arguments_are_indirect && arguments != before) {
-    orders["arguments"] = {{"before", std::vector(before.begin() + 1, before.end())},
+    orders["arguments"] = {{"program", before.front()},
+                           {"before", std::vector(before.begin() + 1, before.end())},
                            {"after", std::vector(arguments.begin() + 1, arguments.end())}};
   }
   // A shell script's own `export` would undo these. The allocator's value may hold more than we can see.

@@ -59,7 +59,7 @@ Veto read_veto(const toml::node& node) {
   constexpr auto phases = std::to_array<std::string_view>(
       {"startup", "rendezvous", "loading", "training", "checkpoint", "shutdown"});
   constexpr auto features =
-      std::to_array<std::string_view>({"batch-norm", "dtensor-on-cuda", "split-iterable"});
+      std::to_array<std::string_view>({"batch-norm", "dtensor-on-cuda", "split-iterable", "unequal-batches"});
   const Table table(node, "veto",
                     {"name", "action", "option", "value", "command", "failure", "phase", "uses",
                      "if_global_batch_changes", "unless_it_divides_batch", "reason"});

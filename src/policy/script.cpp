@@ -133,6 +133,13 @@ bool Script::any_enabled(const Names& names) const {
 std::string Script::obstacle_to_changing(const Setting& setting) const {
   const std::string key(last_key(setting.name));
   for (const auto& other : settings_) {
+    const bool may_set_it = other.source == Source::next_argument && is_override(other.value) &&
+                            normal_name(other.value.substr(0, other.value.find('='))) == setting.name;
+    if (may_set_it && setting.source == Source::parser) {
+      return fmt::format(
+          "it is not clear whether {} is a setting or the value of {}: put it before that flag", other.value,
+          other.spelling);
+    }
     if (setting.source != Source::config || other.source != Source::config) continue;
     const bool rival_key = key != setting.name && other.name != setting.name && is_nested_as(other, key);
     const bool rival_file =

@@ -175,6 +175,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
   }
   if (kind == "store") return News{News::Kind::store_request, event.at("port")};
   if (kind == "relaunch") return News{News::Kind::note, event.at("note").dump()};
+  if (kind == "variables") return News{News::Kind::variables, event.at("values").dump()};
   if (kind == "file") return News{News::Kind::file, event.at("note").dump()};
   if (kind == "may") return News{News::Kind::file_question, event.at("note").dump()};
   if (kind == "adapter off") {

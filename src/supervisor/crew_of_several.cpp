@@ -343,6 +343,8 @@ class CrewOfSeveral : public Crew, public Peers {
 
   void testify(const AttemptResult& own) {
     auto testimony = testimony_of(own);
+    try_to(job_, "read the script's arguments",
+           [&] { judge_.relauncher().note_own_probes(testimony.relaunch_notes); });
     try {
       link_->send(message_of(round_, id(), testimony));
     } catch (const std::length_error&) {

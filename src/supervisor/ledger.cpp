@@ -134,6 +134,7 @@ void each_field(Gatherer::Sighting& value, auto&& visit) {
   LEDGER_FIELD(arguments);
   LEDGER_FIELD(parsed);
   LEDGER_FIELD(directory);
+  LEDGER_FIELD(likeness);
 }
 
 void each_field(Gatherer::Memory& value, auto&& visit) {

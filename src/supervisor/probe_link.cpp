@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <re2/re2.h>
+#include <nlohmann/json.hpp>
 
 #include "safelaunch/facts/shell_scripts.hpp"
 #include "safelaunch/probe/hidden_failure.hpp"
@@ -82,11 +83,28 @@ void ProbeLink::hear(const probe::Peer& peer, const probe::News& news) {
     // The first say how the script started, and the last why it was stopped.
     if (notes_.size() == most_notes) notes_.erase(notes_.begin() + most_notes / 2);
     notes_.push_back(news.text);
+  } else if (news.kind == Kind::variables) {
+    keep_new_variables(news.text);
   } else if ((news.kind == Kind::introduced && !peer.forked) ||
              (news.kind == Kind::milestone && peer.group_rank && !peer.record.joined_group)) {
     if (peer.slot && probe::launches_ranks(server_.peers(), *peer.slot)) notice_nested_launchers();
   }
   for (const auto& listener : listeners_) listener(peer, news);
+}
+
+void ProbeLink::keep_new_variables(const std::string& json) {
+  constexpr size_t most_variables = 1000;
+  const auto variables = nlohmann::json::parse(json);
+  for (const auto& item : variables.items()) {
+    const auto& name = item.key();
+    if (variables_set_by_job_.size() == most_variables) return;
+    if (!item.value().is_string() || model::is_harmless_variable(name) ||
+        name.starts_with("SAFELAUNCH_PROBE") || attempt_.plan.processes.front().environment.contains(name))
+      continue;
+    auto value = item.value().get<std::string>();
+    if (model::lookup(attempt_.job.site.inherited, name) != value)
+      variables_set_by_job_.emplace(name, std::move(value));
+  }
 }
 
 model::ProbeRecord ProbeLink::record_of(const probe::Peer& peer) const {
@@ -121,6 +139,7 @@ std::optional<model::Exit> ProbeLink::find_hidden_failure(size_t process) {
 
 void ProbeLink::add_evidence(model::Evidence& evidence) {
   evidence.relaunch_notes = notes_;
+  evidence.variables_set_by_job = variables_set_by_job_;
   evidence.nested_launcher = nested_launcher_;
   for (size_t slot = 0; slot < attempt_.pids.size() && !evidence.wrapped; ++slot) {
     if (const auto* peer = probe::speaker_for(server_.peers(), slot))

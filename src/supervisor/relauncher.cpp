@@ -80,6 +80,10 @@ SavesSoFar Relauncher::saves_so_far() const {
   return saves;
 }
 
+void Relauncher::note_own_probes(const std::vector<std::string>& notes) {
+  if (policy_ || is_elastic()) gatherer_.add_own_notes(rules().recipes, notes, ledger_.decision.adjustments);
+}
+
 void Relauncher::note_attempt(AttemptResult& ended) {
   auto& evidence = ended.evidence;
   // A healthy job that saved nothing should not wait for the recipes to be read.

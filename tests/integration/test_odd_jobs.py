@@ -15,7 +15,7 @@ from odd_jobs import JOBS
 pytestmark = pytest.mark.torch
 
 QUIET = {"OMP_NUM_THREADS": 1, "PYTHONDONTWRITEBYTECODE": 1}
-# The jobs about which safelaunch has one line to say. An upload outlasts the 3 s after which a wait is explained.
+# The jobs about which safelaunch has one line to say. It explains a wait once that has lasted 3 s.
 NOTICES = {
     "a shell's default for PYTHONPATH": b"the probe stays off",
     "the same in a script that a script runs": b"the probe stays off",

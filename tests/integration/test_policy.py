@@ -258,3 +258,10 @@ def test_a_policys_hang_timeout_stops_a_hung_job_for_a_retry(box):
     hang = policy(box, "hang_timeout = 5\n[[rule]]\ncauses = 'hang'\nactions = 'retry'")
     assert box.run("--policy", hang, "t.py").returncode == 0
     assert (box.report()["outcome"], box.report()["diagnosis"]["cause"]) == ("recovered", "hang")
+
+
+def test_a_word_that_may_be_the_batch_or_a_flags_value_stops_the_change(box):
+    box.write("t.py", WORKER)
+    result = box.run("--policy", "oom", "t.py", "--use_fast", "per_device_train_batch_size=8")
+    assert (result.returncode, len(starts(box))) == (1, 1)
+    assert "is a setting or the value of --use_fast" in " ".join(result.stderr.split())

@@ -300,3 +300,19 @@ def test_a_value_that_a_sourced_file_sets_is_followed_into_the_logs(box):
     box.run("--run-dir", "run", "--", "bash", "scripts/job.sh")
     everything = b"".join(shared(box.path / "run").values())
     assert b"sent [redacted]" in everything and b"Bn4Vc8Xz2Lk6Jh9G" not in everything
+
+
+def test_a_list_of_keys_and_a_variable_that_the_shell_computes_are_secrets(box):
+    first, second, computed = "firstlistedvalue", "secondlistedvalue", "computedshellvalue"
+    box.write("keys", f"{first} {second}")
+    box.write("key", computed)
+    box.write("t.py", "import sys; print(*sys.argv); raise ValueError('no')")
+    box.write(
+        "run.sh",
+        "export WANDB_API_KEY=$(cat key)\n"
+        "python t.py --api_keys $(cat keys) rate=0.125 --hub_token none-such visible-word --door $WANDB_API_KEY",
+    )
+    box.run("--nproc", 1, "--", "bash", "run.sh")
+    files = shared(box.run_dir())
+    assert [holders(files, secret) for secret in (first, second, computed)] == [[], [], []]
+    assert holders(files, "rate=0.125") and holders(files, "visible-word")

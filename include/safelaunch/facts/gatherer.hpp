@@ -21,6 +21,8 @@ class Gatherer {
     std::vector<policy::ParsedOption> parsed;
     /// Only where it is not ours.
     std::string directory;
+    /// How much it looks like the training script, as against a program that runs beside it.
+    int likeness = 0;
 
     bool operator==(const Sighting&) const = default;
   };
@@ -36,6 +38,10 @@ class Gatherer {
   /// Made before the first attempt starts.
   Gatherer(model::Workload workload, model::Environment environment, std::filesystem::path directory);
 
+  /// In a job of several nodes, each launcher first takes in the notes of its own probes, because its ranks
+  /// may have other arguments than those of the node that decides.
+  void add_own_notes(const policy::Recipes& recipes, const std::vector<std::string>& notes,
+                     const policy::Adjustments& adjustments);
   /// Takes in what the probes saw. `adjustments` are those that the attempt ran with.
   void add_attempt(const policy::Recipes& recipes, const model::Evidence& evidence, int number,
                    const policy::Adjustments& adjustments);
@@ -64,12 +70,16 @@ class Gatherer {
 
  private:
   void read_script(const policy::Recipes& recipes, const policy::ProbeNotes& notes);
+  [[nodiscard]] Sighting find_script(const policy::Recipes& recipes, const policy::ProbeNotes& notes) const;
+  /// With this node's arguments and directory, if it has seen the script too.
+  [[nodiscard]] Sighting as_seen_here(Sighting sighting) const;
   [[nodiscard]] policy::Script script_of(const Sighting& sighting) const;
   [[nodiscard]] std::filesystem::path script_directory() const;
   void note_training(const model::Evidence& evidence, const policy::Adjustments& adjustments);
   void note_files(const policy::Recipes& recipes, std::vector<model::SavedFile> fresh);
 
   Memory known_;
+  std::optional<Sighting> own_sighting_;
   std::filesystem::path launch_directory_;
 };
 

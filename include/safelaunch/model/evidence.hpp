@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -95,6 +96,9 @@ struct Evidence {
   std::optional<Checkpoint> checkpoint;
   /// Those that this attempt wrote or moved. Like the notes, they are not stored.
   std::vector<SavedFile> saved_files;
+  /// The variables that the job itself, such as its shell script, gave to a Python. They are here only so
+  /// that their values can be redacted, and are never stored or sent.
+  std::set<std::pair<std::string, std::string>> variables_set_by_job;
 };
 
 }  // namespace safelaunch::model

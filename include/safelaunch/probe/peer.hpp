@@ -60,9 +60,19 @@ struct Peer {
 
 /// What a peer said that may call for action.
 struct News {
-  enum class Kind { introduced, milestone, timeout, answer, store_request, note, file, file_question };
+  enum class Kind {
+    introduced,
+    milestone,
+    timeout,
+    answer,
+    store_request,
+    note,
+    file,
+    file_question,
+    variables
+  };
   Kind kind;
-  /// The port of a store request, or a note in JSON.
+  /// The port of a store request, or in JSON a note or the variables.
   std::string text;
 };
 

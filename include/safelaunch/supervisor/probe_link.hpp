@@ -29,6 +29,7 @@ class ProbeLink : public Witness {
   }
 
  private:
+  void keep_new_variables(const std::string& json);
   void hear(const probe::Peer& peer, const probe::News& news);
   [[nodiscard]] model::ProbeRecord record_of(const probe::Peer& peer) const;
   void notice_nested_launchers();
@@ -45,6 +46,7 @@ class ProbeLink : public Witness {
   std::map<size_t, Hidden> hidden_;
   std::vector<std::function<void(const probe::Peer&, const probe::News&)>> listeners_;
   std::vector<std::string> notes_;
+  std::set<std::pair<std::string, std::string>> variables_set_by_job_;
   std::string nested_launcher_;
   probe::Server server_;
 };

@@ -39,6 +39,8 @@ class Relauncher {
   [[nodiscard]] SaveJournals journals() const;
   void keep_journals_beside(std::filesystem::path record) { record_ = std::move(record); }
 
+  /// On each of several nodes, with the notes that it sends to the leader.
+  void note_own_probes(const std::vector<std::string>& notes);
   /// First of all after each attempt: takes in what it saved, and names the run's newest checkpoint in its
   /// evidence.
   void note_attempt(AttemptResult& ended);

@@ -40,7 +40,7 @@ def start() -> None:
         for part in (failures, position, torch_hooks, network, relaunch, adapters):
             hooks.quietly(part.install)
     if not deferred:
-        for part in (failures, torch_hooks, relaunch, files):
+        for part in (failures, torch_hooks, environment, relaunch, files):
             hooks.quietly(part.attach)
     if native.library and not is_warm_fork:
         native.library.trim()

@@ -20,6 +20,7 @@ _BLANK = "SAFELAUNCH_PROBE_PATH_WAS"
 _DEFAULTS = "SAFELAUNCH_PROBE_DEFAULTS"
 _LEADS_TO_PYTHON = ("python", "torchrun", "accelerate", "deepspeed", "safelaunch", ".py", ".sh")
 _LONGEST_SCRIPT = 65536
+_LONGEST_VARIABLE = 4096
 _EINVAL = 22
 
 _folders: list[str] = []
@@ -146,6 +147,12 @@ def _forgive_syncing_output(name: str) -> None:
                 raise
 
     hooks.replace(os, name, wrapper)
+
+
+def attach() -> None:
+    """A shell script may have put a secret in a variable, and the launcher can redact only what it knows."""
+    values = {name: value for name, value in os.environ.items() if len(value) <= _LONGEST_VARIABLE}
+    channel.send("variables", values=values)
 
 
 def install() -> None:

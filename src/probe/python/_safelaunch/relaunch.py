@@ -21,15 +21,21 @@ orders: dict[str, Any] = {}
 
 # How a secret argument is written once it has been to another node. See src/policy/hidden_arguments.cpp.
 _STAND_IN = "[redacted #"
+# Tells a process's children that the arguments they get from it are already changed.
+_REWRITTEN = "SAFELAUNCH_PROBE_REWRITTEN"
 
 
 def attach() -> None:
-    global _to_gloo
+    global _program, _to_gloo
     text = os.environ.get("SAFELAUNCH_PROBE_ORDERS")
     orders.update(_decode(text) if text and text != "{}" else {})
     _to_gloo = "gloo" in orders
     argv = list(getattr(sys, "argv", []))
-    rewritten = "arguments" in orders and _rewrite_arguments(**orders["arguments"])
+    _program = argv[0] if argv else ""
+    change = orders.get("arguments")
+    rewritten = change is not None and _rewrite_arguments(change["before"], change["after"])
+    if rewritten:
+        os.environ[_REWRITTEN] = "1"
     os.environ.update(orders.get("environment", {}))
     note("started", argv=argv, directory=os.getcwd(), rewritten=rewritten)
 
@@ -39,9 +45,7 @@ def install() -> None:
         return  # With no policy, none of this is needed.
     _wrap("argparse", "ArgumentParser.parse_known_args", after=_report_options)
     c10d = "torch.distributed.distributed_c10d"
-    _wrap(
-        c10d, "init_process_group", lambda call: _use_gloo(call, "nccl") if _to_gloo else _report_group(call)
-    )
+    _wrap(c10d, "init_process_group", _before_group)
     _wrap(c10d, "new_group", lambda call: _use_gloo(call, "gloo") if _to_gloo else None)
     _wrap("torch.distributed.pipelining.stage", "_PipelineStageBase.__init__", lambda _: note("pipeline"))
     _wrap("torch.distributed.device_mesh", "DeviceMesh.__init__", _report_mesh)
@@ -129,6 +133,27 @@ def _report_options(call: hooks.Call, result: Any) -> None:
     note("parsed", options=options)
 
 
+def _before_group(call: hooks.Call) -> None:
+    if _missed_the_change():
+        host = os.environ.get("SAFELAUNCH_NODE_NAME") or os.uname().nodename
+        refuse(
+            f"the script on {host} has other arguments than were seen before, so it would train without the "
+            "change that the other nodes get"
+        )
+    if _to_gloo:
+        _use_gloo(call, "nccl")
+    else:
+        _report_group(call)
+
+
+def _missed_the_change() -> bool:
+    """On one node, all ranks miss it alike, and the attempt only repeats the last."""
+    if "arguments" not in orders or _REWRITTEN in os.environ:
+        return False
+    is_the_script = os.path.basename(orders["arguments"]["program"]) == os.path.basename(_program)
+    return is_the_script and os.environ.get("GROUP_WORLD_SIZE", "1") != "1"
+
+
 def _report_group(call: hooks.Call) -> None:
     backend, size = call.get("backend"), call.get("world_size") or 0
     # With no backend named, torch picks NCCL where there are GPUs.
@@ -152,4 +177,5 @@ def _use_gloo(call: hooks.Call, default: str) -> None:
             call.set(only_for_nccl, None)
 
 
+_program = ""
 _to_gloo = False
