@@ -1,6 +1,7 @@
 #include "safelaunch/supervisor/post_mortem.hpp"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -51,6 +52,9 @@ void PostMortem::redact_arguments(std::vector<std::string>& words, const std::fi
   };
   for (size_t i = 0; i < words.size(); ++i) {
     auto& word = words[i];
+    // After a switch such as --use_auth_token, this is the next setting, which the policy must see.
+    static const RE2 small_setting(R"([a-z]+[_.][a-z_.]+=\d{1,5})");
+    if (RE2::FullMatch(word, small_setting)) continue;
     // A flag's name stays whole, also where a password happens to be a part of it.
     const size_t name_end = word.starts_with("--") ? std::min(word.find_first_of("= "), word.size()) : 0;
     const bool has_name = hidden[i].starts_with(word.substr(0, name_end));

@@ -10,7 +10,8 @@ HALVED = "--per_device_train_batch_size 4 --gradient_accumulation_steps 2"
 SCRIPT = """
     import argparse, json, os, sys, time
     parser = argparse.ArgumentParser()
-    parser.add_argument("--per_device_train_batch_size", type=int, dest="batch")
+    default = os.getenv("DEFAULT_BATCH")
+    parser.add_argument("--per_device_train_batch_size", type=int, dest="batch", default=default)
     parser.add_argument("--gradient_accumulation_steps", type=int)
     parser.add_argument("--config")
     args, _ = parser.parse_known_args()
@@ -72,6 +73,13 @@ def test_nodes_with_different_batches_get_no_common_one(box):
     job = start(box, [BATCH.replace("8", "16"), BATCH], False)
     report = job.agree(1)
     assert len(report["attempts"]) == 1 and 'veto "unequal-batches"' in report["stop_reason"]
+
+
+def test_a_setting_after_a_switch_is_not_hidden_from_the_policy(box):
+    arguments = "--use_auth_token per_device_train_batch_size=8"
+    job = start(box, [arguments] * 2, True, env={"DEFAULT_BATCH": 8})
+    report = job.agree(1)
+    assert len(report["attempts"]) == 1 and "is a setting or the value of" in report["stop_reason"]
 
 
 @pytest.mark.torch

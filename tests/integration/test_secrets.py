@@ -310,7 +310,7 @@ def test_a_list_of_keys_and_a_variable_that_the_shell_computes_are_secrets(box):
     box.write(
         "run.sh",
         "export WANDB_API_KEY=$(cat key)\n"
-        "python t.py --api_keys $(cat keys) rate=0.125 --hub_token none-such visible-word --door $WANDB_API_KEY",
+        "python t.py --api_keys $(cat keys) rate=0.125 --token nonesuch visible-word --door $WANDB_API_KEY",
     )
     box.run("--nproc", 1, "--", "bash", "run.sh")
     files = shared(box.run_dir())
