@@ -142,6 +142,7 @@ std::optional<News> PeerReader::read_event(std::string_view line) {
     peer_.forked = event.at("forked");
     peer_.command = event.at("command");
     peer_.piped = event.at("piped");
+    peer_.lineage = field<std::vector<int>>(event, "lineage").value_or(std::vector<int>());
     peer_.inherited_rank = field<int>(event, "rank") ? field<int>(event, "rank") : peer_.local_rank;
     record.versions["python"] = event.at("python");
     record.interpreter = field<std::string>(event, "interpreter").value_or("");

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "safelaunch/process/peer_exit.hpp"
 #include "safelaunch/process/tree.hpp"
@@ -61,13 +62,19 @@ Peer& Server::peer_of(Connection& connection, bool is_new) {
     known->ended.reset();
     return *known;
   }
-  const bool topmost =
-      std::ranges::find_first_of(peers_, connection.ancestors, {}, &Peer::pid) == peers_.end();
-  auto& peer =
-      peers_.emplace_back(Peer{.pid = connection.pid, .ancestors = connection.ancestors, .forked = true});
+  return peers_.emplace_back(Peer{.pid = connection.pid, .ancestors = connection.ancestors, .forked = true});
+}
+
+void Server::place_in_tree(Connection& connection) {
+  auto& peer = *connection.peer;
+  // A process that had ended when we looked has no ancestors but those that it told us of.
+  const auto lineage = std::exchange(peer.lineage, {});
+  const auto us = std::ranges::find(lineage, ::getpid());
+  if (us != lineage.end() && us - lineage.begin() > std::ssize(peer.ancestors))
+    peer.ancestors.assign(lineage.begin(), us);
+  const bool topmost = std::ranges::find_first_of(peers_, peer.ancestors, {}, &Peer::pid) == peers_.end();
   if (topmost && !peer.ancestors.empty())
     peer.handle = std::make_shared<util::Fd>(process::handle_of_peer(connection.reader->fd()));
-  return peer;
 }
 
 void Server::read(Connection& connection, std::string_view bytes) {
@@ -78,8 +85,10 @@ void Server::read(Connection& connection, std::string_view bytes) {
   }
   if (connection.memory) connection.peer->shared = std::exchange(connection.memory, {});
   auto* const outer = std::exchange(asker_, &connection);
-  for (const auto& news : connection.parser->feed(bytes, process::monotonic_now() - started_))
+  for (const auto& news : connection.parser->feed(bytes, process::monotonic_now() - started_)) {
+    if (news.kind == News::Kind::introduced) place_in_tree(connection);
     on_news_(*connection.peer, news);
+  }
   asker_ = outer;
   connection.being_read = false;
 }

@@ -27,6 +27,20 @@ def test_a_death_that_a_pipe_hides_fails_the_run(box, cause):
     assert "set -o pipefail" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("python train.py | cat", 1),
+        ("python -c 'import os; os.system(\"python train.py | cat\")' | cat", 0),
+    ],
+    ids=["the job", "a child whose Python has the last word"],
+)
+def test_a_busy_launcher_judges_a_process_that_came_and_went_meanwhile(box, script, status):
+    box.write("train.py", DEATHS["segfault"])
+    held_up = f"kill -STOP $PPID; {script}; kill -CONT $PPID"
+    assert box.run("--nproc", 1, "--", "bash", "-c", held_up).returncode == status
+
+
 def test_a_wrapped_command_gives_the_status_that_it_hid(box):
     box.write("train.py", DEATHS["segfault"])
     assert box.run("--", "bash", "-c", "python train.py | cat").returncode == 139

@@ -20,6 +20,8 @@ struct Peer {
   int pid = 0;
   /// The processes between it and the supervisor, nearest first.
   std::vector<int> ancestors;
+  /// All processes above it, as it saw them itself. In a container these are not our numbers.
+  std::vector<int> lineage;
   /// The process of the plan that it is, or descends from.
   std::optional<size_t> slot;
   bool forked = false;

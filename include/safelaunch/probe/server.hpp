@@ -46,6 +46,7 @@ class Server {
 
   void add(util::Fd socket, int pid);
   Peer& peer_of(Connection& connection, bool is_new);
+  void place_in_tree(Connection& connection);
   void read(Connection& connection, std::string_view bytes);
   void end(const Connection& connection);
   void forget_ended();

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterable
 
 _MOST_FRAMES = 200
+_LONGEST_LINEAGE = 64
 _OWN_FOLDER = os.path.dirname(__file__)
 
 _main_thread = _thread.get_ident()
@@ -53,6 +54,18 @@ def _is_piped() -> bool:
     return ours.startswith("pipe:") and ours != parents
 
 
+def _lineage() -> list[int]:
+    """The processes above this one, nearest first. A busy launcher may look only after they have gone."""
+    above = [os.getppid()]
+    try:
+        while above[-1] > 1 and len(above) < _LONGEST_LINEAGE:
+            with open(f"/proc/{above[-1]}/stat", "rb", buffering=0) as file:
+                above.append(int(file.read(4096).rpartition(b")")[2].split()[1]))
+    except (OSError, ValueError, IndexError):
+        pass
+    return above
+
+
 def introduction(forked: bool) -> dict[str, object]:
     global _started_as
     if not forked:
@@ -62,6 +75,7 @@ def introduction(forked: bool) -> dict[str, object]:
         "forked": forked,
         "command": command(),
         "piped": _is_piped(),
+        "lineage": _lineage(),
         "python": sys.version.split()[0],
         "interpreter": sys.executable,
         **from_environment(),
