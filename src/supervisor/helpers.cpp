@@ -67,11 +67,10 @@ std::set<int> Helpers::among(const std::vector<process::ProcessInfo>& processes)
 }
 
 /// One that passes on what the job wrote ends by itself, however slowly it goes.
-bool Helpers::a_filter_has_written(const std::vector<process::ProcessInfo>& processes) {
+bool Helpers::a_filter_has_written(const std::vector<watchdog::Activity>& processes) {
   std::map<int, uint64_t> written;
   for (const auto& process : processes) {
-    if (process::has_finished_input(process.pid))
-      written[process.pid] = process::traffic_of(process.pid).written;
+    if (process::has_finished_input(process.pid)) written[process.pid] = process.bytes_written;
   }
   const auto before = std::exchange(written_by_filters_, written);
   return std::ranges::any_of(written, [&](const auto& entry) {
@@ -86,10 +85,11 @@ bool Helpers::are_working() {
   // A write to a slow disk, or to a slow reader of our output, shows in no count until it returns.
   const bool held_up =
       attempt_.output_is_held_up() || std::ranges::count(processes, 'D', &process::ProcessInfo::state) > 0;
+  const auto activities = meter_.read(processes, true);
   const bool moved =
       progress_->observe({.time = attempt_.elapsed(),
-                          .processes = meter_.read(processes, true),
-                          .milestone = a_filter_has_written(processes) || held_up || is_first});
+                          .processes = activities,
+                          .milestone = a_filter_has_written(activities) || held_up || is_first});
   return is_first ? meter_.anyone_is_connected() : moved && !processes.empty();
 }
 

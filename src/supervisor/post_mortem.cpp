@@ -57,9 +57,7 @@ void PostMortem::redact_arguments(std::vector<std::string>& words, const std::fi
     if (RE2::FullMatch(word, small_setting)) continue;
     // A flag's name stays whole, also where a password happens to be a part of it.
     const size_t name_end = word.starts_with("--") ? std::min(word.find_first_of("= "), word.size()) : 0;
-    const bool has_name = hidden[i].starts_with(word.substr(0, name_end));
-    auto shown =
-        has_name ? word.substr(0, name_end) + redactor().redact(hidden[i].substr(name_end)) : hidden[i];
+    auto shown = word.substr(0, name_end) + redactor().redact(hidden[i].substr(name_end));
     // The leader must still find a config file or a folder whose name only looks like a key.
     if (shown != word && !is_there(word) && !is_there(word.substr(word.find('=') + 1)))
       word = std::move(shown);

@@ -81,7 +81,7 @@ struct Facts {
   /// On each rank and before any change, as observed: in a full step, and in one batch. 0 where unknown.
   int64_t samples_per_step = 0;
   int64_t samples_per_batch = 0;
-  /// What the probe saw the job use, for vetoes: "batch-norm", "dtensor-on-cuda", "split-iterable".
+  /// What the probe saw the job use, by the names that a veto's `uses` takes.
   std::set<std::string> features;
   bool uses_lightning = false;
   /// Seconds since 1970.

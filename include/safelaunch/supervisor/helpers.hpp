@@ -21,7 +21,7 @@ class Helpers {
  private:
   [[nodiscard]] std::set<int> ranks_among(const std::vector<process::ProcessInfo>& processes) const;
 
-  bool a_filter_has_written(const std::vector<process::ProcessInfo>& processes);
+  bool a_filter_has_written(const std::vector<watchdog::Activity>& processes);
 
   const AttemptContext& attempt_;
   /// By process id.

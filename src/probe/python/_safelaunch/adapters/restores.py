@@ -13,6 +13,8 @@ from . import wrap
 _NAME = "saves"
 _MOST_KEYS = 64
 _MOST_PARTS = 65536
+# The keys under which a checkpoint says how far its run has come.
+COUNT_KEYS = {"step", "epoch", "global_step"}
 
 
 class Source(NamedTuple):
@@ -46,7 +48,7 @@ def note_read(path: str, loaded: object) -> None:
     parts = [part for _, part in zip(range(_MOST_PARTS), _parts(loaded))]
     dicts = [part for part in parts if isinstance(part, dict)]
     has_optimizer = any("param_groups" in each for each in dicts)
-    has_count = any(key in each for each in dicts for key in ("step", "epoch", "global_step"))
+    has_count = any(key in each for each in dicts for key in COUNT_KEYS)
     # What state_dict() has made goes back through load_state_dict(). Other data is used out of our sight.
     if not has_optimizer and not any(hasattr(each, "_metadata") for each in dicts):
         files.note_loaded(path)

@@ -28,9 +28,7 @@ def _holds(saved: object, depth: int = 3) -> set[str]:
         return set()
     if "param_groups" in saved:
         return {"optimizer"}
-    found = (
-        {"state"} if hasattr(saved, "_metadata") or saved.keys() & {"step", "epoch", "global_step"} else set()
-    )
+    found = {"state"} if hasattr(saved, "_metadata") or saved.keys() & restores.COUNT_KEYS else set()
     for _, (key, value) in zip(range(_MOST_KEYS), saved.items()):
         if isinstance(key, str) and key.endswith("weight"):
             found.add("state")
