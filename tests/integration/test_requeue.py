@@ -64,7 +64,11 @@ def test_a_record_that_lists_checkpoints_without_their_files_is_resumed_from(box
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_they_outlive_preemption_with_or_without_warning(box, launch, ending):
     job = box.start(*launch, env={"WAIT": 1})
-    os.kill(int(box.read_when_written("waiting")), ending)
+    launcher = int(box.read_when_written("waiting"))
+    if ending == signal.SIGKILL:
+        # The journal is written a moment after the save, and a launcher that is killed cannot finish it.
+        wait_for(lambda: any("/waiting" in file.read_text() for file in box.path.glob("state/*.saves")))
+    os.kill(launcher, ending)
     box.finish(job)
     result = box.run(*launch)
     assert (result.returncode, result.stdout) == (0, resumed(box))
